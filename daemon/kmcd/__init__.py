@@ -1,0 +1,1 @@
+"""The always-on service: interaction events in, flagged sessions and metrics out."""

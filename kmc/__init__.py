@@ -1,0 +1,1 @@
+"""Data Shapley values for nearest-neighbour recommenders."""

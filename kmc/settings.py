@@ -1,0 +1,58 @@
+"""Everything besides the data and the iteration count that decides a value."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kmc.errors import InputError
+
+DEFAULT_METRICS = {"vmis": "mrr@20", "tifu": "ndcg@20"}
+METHODS = ("shapley", "loo", "banzhaf", "beta")
+MAX_NEIGHBOURS = 10_000  # keeps item scores within 32 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The recommender, its metric and the valuation method. docs/values.md defines each."""
+
+    model: str = "vmis"
+    metric: str = ""  # empty: the model's default
+    method: str = "shapley"
+    k: int = 50
+    m: int = 500
+    window: int = 20_000
+    seed: int = 0
+    sustainable: frozenset[str] | None = None
+    sustainable_weight: float = 0.2
+    item_weights: Mapping[str, float] | None = field(default=None, hash=False)
+    alpha: float = 4.0  # Beta Shapley
+    beta: float = 1.0
+    groups: int = 7  # TIFU-kNN
+    basket_decay: float = 0.9
+    group_decay: float = 0.7
+    own_weight: float = 0.7
+
+    def __post_init__(self) -> None:
+        for name, choices in (("model", DEFAULT_METRICS), ("method", METHODS)):
+            self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+        for name in ("k", "m", "window", "groups"):
+            count = getattr(self, name)
+            self._require(name, isinstance(count, int) and 0 < count < 2**31, "a whole number > 0")
+        self._require("k", self.k <= MAX_NEIGHBOURS, f"at most {MAX_NEIGHBOURS:,}")
+        self._require("seed", 0 <= self.seed < 2**63, "from 0 to 2^63 - 1")
+        for name in ("sustainable_weight", "own_weight"):
+            self._require(name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
+        for name in ("basket_decay", "group_decay"):
+            self._require(name, 0 < getattr(self, name) <= 1, "above 0 and at most 1")
+        for name in ("alpha", "beta"):
+            self._require(name, 1 <= getattr(self, name) < math.inf, "at least 1")
+        object.__setattr__(self, "metric", self.metric or DEFAULT_METRICS[self.model])
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+
+    @property
+    def baskets(self) -> bool:
+        """Whether the model reads users' baskets rather than sessions' clicks."""
+        return self.model == "tifu"
