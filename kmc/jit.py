@@ -1,0 +1,43 @@
+"""The one way this package compiles: cached on disk, without the GIL, never from a stale cache."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba notices edits to a function's own file only. These folders call each other's functions, so
+# a digest of all of them goes into the names of their cache files.
+_LINKED = ("kmc.kernel", "kmc.models")
+_DIGEST = hashlib.sha256(
+    b"".join(
+        path.read_bytes()
+        for package in _LINKED
+        for path in sorted((Path(__file__).parent / package.removeprefix("kmc.")).glob("*.py"))
+    )
+).hexdigest()[:12]
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    if function.__module__.startswith(_LINKED):
+        function.__qualname__ += f"_{_DIGEST}"
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    return cast(Function, compiler(function))
+
+
+def compiled(function: Function) -> Function:
+    """Compile a function that Python calls. It fills arrays that it is given and allocates none."""
+    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only compiled code calls. Arrays pass without reference counts."""
+    return _compile(function, _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+
+
+def parallel(function: Function) -> Function:
+    """Compile a function with a `prange` loop."""
+    return _compile(function, parallel=True, no_cfunc_wrapper=True)

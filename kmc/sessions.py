@@ -1,0 +1,173 @@
+"""A log as the engine sees it: sessions in recency order, each with its clicks in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from kmc.arrays import Bools, Int32s, Int64s
+from kmc.columns import Texts, encode, numeric_rank, offsets_of, ragged_take, run_starts, sort_by
+
+MAX_CLICKS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sessions:
+    """Session p, oldest first, clicked `items[offsets[p]:offsets[p + 1]]`. Never modified.
+
+    For a basket model a session is a user's history, and `steps` numbers its baskets from 0.
+    """
+
+    ids: pa.Array
+    item_ids: pa.Array  # what the codes in `items` stand for
+    offsets: Int64s
+    items: Int32s
+    times: Int64s  # microseconds, per click
+    steps: Int32s | None = None
+    trusted: Bools | None = None  # per session; if given, only these validate
+
+    @classmethod
+    def from_clicks(
+        cls,
+        session: Texts,
+        item: Texts,
+        time: ArrayLike,
+        *,
+        basket: Texts | None = None,
+        trusted: ArrayLike | None = None,
+        gap: int | None = None,
+    ) -> Self:
+        """Apply the session rules to rows in arrival order.
+
+        Clicks go by time, then by row; a repeat counts once; the earliest MAX_CLICKS are kept.
+        `gap` splits a session wherever it pauses for longer, and names each part after its first
+        click. Baskets go by their earliest time, then by id, and hold an item once.
+        """
+        owners, ids = encode(session)
+        items, item_ids = encode(item)
+        times = np.asarray(time, dtype=np.int64)
+        baskets = None
+        if basket is not None:
+            codes, basket_ids = encode(basket)
+            baskets = numeric_rank(basket_ids)[codes]
+            times = _earliest_per_basket(owners, baskets, times)
+        rows = _click_order(owners, times, baskets)
+        times, items = times[rows], items[rows]
+        opens = run_starts(owners[rows])
+        if gap is not None:
+            opens[1:] |= np.diff(times) > gap
+        starts = np.flatnonzero(opens)
+        ids = ids.take(owners[rows[starts]])
+        if gap is not None:
+            born = pa.array(times[starts]).cast(ids.type)
+            ids = pc.binary_join_element_wise(ids, born, pa.scalar("@", ids.type))
+        marks = None
+        if trusted is not None:
+            marks = np.logical_or.reduceat(np.asarray(trusted, dtype=bool)[rows], starts)
+
+        moments = opens | run_starts(times if baskets is None else baskets[rows])
+        del owners, rows
+        keep = _first_occurrences(moments, items)
+        lengths = np.add.reduceat(keep, starts, dtype=np.int64)
+        for long in np.flatnonzero(lengths > MAX_CLICKS):
+            kept = starts[long] + np.flatnonzero(keep[starts[long] :])[: lengths[long]]
+            keep[kept[MAX_CLICKS:]] = False
+        offsets = offsets_of(np.minimum(lengths, MAX_CLICKS))
+        steps = None
+        if baskets is not None:
+            steps = np.cumsum(moments[keep], dtype=np.int32)
+            steps -= np.repeat(steps[offsets[:-1]], np.diff(offsets))
+        if not keep.all():
+            items, times = items[keep], times[keep]
+        unordered = cls(ids, item_ids, offsets, items, times, steps, marks)
+        return unordered.take(recency_order(unordered.last_times, ids))
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls.from_clicks([], [], [])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def lengths(self) -> Int64s:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def last_times(self) -> Int64s:
+        return self.times[self.offsets[1:] - 1]
+
+    def take(self, positions: Sequence[int] | NDArray[Any]) -> Self:
+        """The sessions at these positions, which must ascend for the result to be in order."""
+        chosen = np.asarray(positions, dtype=np.int64)
+        offsets = offsets_of(self.lengths[chosen])
+        starts = self.offsets[:-1][chosen]
+        return type(self)(
+            self.ids.take(chosen),
+            self.item_ids,
+            offsets,
+            ragged_take(self.items, starts, offsets),
+            ragged_take(self.times, starts, offsets),
+            None if self.steps is None else ragged_take(self.steps, starts, offsets),
+            None if self.trusted is None else self.trusted[chosen],
+        )
+
+    def position(self, session_id: str) -> int | None:
+        found: int = pc.index(self.ids, session_id).as_py()
+        return None if found < 0 else found
+
+    def clicks(self, position: int) -> list[str]:
+        """The item ids that one session clicked, in order."""
+        codes = self.items[self.offsets[position] : self.offsets[position + 1]]
+        return list(self.item_ids.take(codes).to_pylist())
+
+    def table(self) -> pa.Table:
+        """One row per click, with `basket_id` as the basket's number in a basket log."""
+        columns = {
+            "session_id": self.ids.take(np.repeat(np.arange(len(self)), self.lengths)),
+            "item_id": self.item_ids.take(self.items),
+            "timestamp": pa.array(self.times, pa.timestamp("us", "UTC")),
+        }
+        return pa.table(columns if self.steps is None else {**columns, "basket_id": self.steps})
+
+
+def recency_order(last_times: Int64s, ids: pa.Array) -> Int64s:
+    """Positions from the oldest session to the newest: by last click, then by id as UTF-8."""
+    return sort_by(last_times, ids)
+
+
+def _click_order(owners: Int32s, times: Int64s, baskets: Int32s | None) -> Int64s:
+    """Rows by session, time, basket and arrival. Most logs need only the sort by session."""
+    if baskets is not None:
+        return np.lexsort((baskets, times, owners))
+    rows = owners.astype(np.int64) << 32
+    rows |= np.arange(len(rows), dtype=np.uint32)
+    rows.sort()
+    rows &= 0xFFFFFFFF
+    grouped, when = owners[rows], times[rows]
+    backwards = (when[1:] < when[:-1]) & (grouped[1:] == grouped[:-1])
+    if backwards.any():
+        unsorted = np.flatnonzero(np.isin(grouped, grouped[1:][backwards], kind="table"))
+        rows[unsorted] = rows[unsorted[sort_by(grouped[unsorted], when[unsorted])]]
+    return rows
+
+
+def _earliest_per_basket(owners: Int32s, baskets: Int32s, times: Int64s) -> Int64s:
+    pairs, pair = np.unique(owners.astype(np.int64) << 32 | baskets, return_inverse=True)
+    earliest = np.full(len(pairs), np.iinfo(np.int64).max)
+    np.minimum.at(earliest, pair, times)
+    return earliest[pair]
+
+
+def _first_occurrences(moments: Bools, items: Int32s) -> Bools:
+    """False for a row that repeats an item within its moment, which `moments` marks the start of."""
+    keep = moments & np.append(moments[1:], True)[: len(moments)]
+    shared = np.flatnonzero(~keep)
+    _, first = np.unique(np.cumsum(moments[shared]) << 32 | items[shared], return_index=True)
+    keep[shared[first]] = True
+    return keep
