@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install test demo kafka lint bench pins
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+demo: install
+	$(BIN)/kmcd demo $(ARGS)
+
+kafka: install
+	$(BIN)/python -m tests.support.kafka $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m benchmarks $(DATA)
+
+# Pin the newest versions that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear .cache/pins
+	.cache/pins/bin/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
+	.cache/pins/bin/pip freeze --exclude-editable > constraints.txt

@@ -1,0 +1,55 @@
+"""Brokers for every test package."""
+
+import os
+import uuid
+
+import pytest
+
+from kmcd.embedded import EmbeddedBroker
+from tests.support import kafka as apache
+from tests.support.programs import require
+
+# KMC_TEST_BROKER=embedded shows what a machine without Java would run.
+REAL = apache.available() and os.environ.get("KMC_TEST_BROKER") != "embedded"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not REAL:
+        terminalreporter.write_line(
+            "Broker tests used the embedded broker, and those that need Apache Kafka were skipped. "
+            "Install Java 17 and Maven to run them."
+        )
+
+
+def require_kafka():
+    require(REAL, "Apache Kafka (Java 17 and Maven)")
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """The one shared broker, with `.address` and `.real`. A test that stops it starts it again."""
+    if os.environ.get("CI") == "true":
+        require_kafka()
+    with apache.Kafka(tmp_path_factory.mktemp("kafka")) if REAL else EmbeddedBroker() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def kafka(request):
+    """The shared broker, for tests that need it to be Apache Kafka."""
+    require_kafka()
+    return request.getfixturevalue("broker")
+
+
+@pytest.fixture(scope="module")
+def secured_kafka(tmp_path_factory):
+    """A second Apache Kafka, which also listens with TLS and SASL."""
+    require_kafka()
+    with apache.Kafka(tmp_path_factory.mktemp("secured"), secured=True) as running:
+        yield running
+
+
+@pytest.fixture
+def prefix():
+    """A topic prefix that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,185 @@
+"""Apache Kafka in KRaft mode on loopback, from Apache's Maven artifacts.
+
+`python -m tests.support.kafka` serves on port 9092 until it is interrupted.
+"""
+
+import argparse
+import base64
+import hashlib
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.waiting import eventually, free_port
+
+POM = Path(__file__).with_name("pom.xml")
+CACHE = Path(__file__).parents[2] / ".cache"
+JAVA = ["java", "-Xmx400m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+READY = "Kafka Server started"
+ONE_SMALL_NODE = {
+    "node.id": 1,
+    "process.roles": "broker,controller",
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL",
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 500,
+    "broker.heartbeat.interval.ms": 250,
+    "broker.session.timeout.ms": 3000,  # how long a killed broker's registration blocks the next
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+    "num.network.threads": 1,
+    "num.io.threads": 2,
+}
+
+
+def available():
+    return bool(shutil.which("java") and shutil.which("mvn"))
+
+
+def classpath():
+    """Kafka's jars, fetched on first use."""
+    jars = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    if not jars.exists():
+        CACHE.mkdir(exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=CACHE))
+        copy = ("dependency:copy-dependencies", f"-DoutputDirectory={partial}")
+        _call("mvn", "--batch-mode", "--quiet", "--file", POM, *copy)
+        partial.rename(jars)
+    return f"{jars}/*"
+
+
+def _call(*command):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout[-3000:]}"
+
+
+class Kafka:
+    """One broker that keeps its address and its data across `stop` and `start`.
+
+    `address` is always plain text. With `secured`, `secure_address` also takes TLS with SASL
+    (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512) from `username` and `password`, and presents the
+    certificate in `ca_file`. `settings` are further broker properties.
+    """
+
+    real = True
+    username = "kmc"
+
+    def __init__(self, folder, *, port=None, secured=False, settings=None):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.address = f"127.0.0.1:{port or free_port()}"
+        self.secure_address = f"127.0.0.1:{free_port()}" if secured else None
+        self.password = uuid.uuid4().hex
+        self.ca_file = self.folder / "certificate.pem"
+        self.log = self.folder / "broker.log"
+        self._properties = self.folder / "server.properties"
+        self._process = None
+        self._format(settings or {})
+
+    def start(self):
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*JAVA, "-cp", classpath(), "kafka.Kafka", self._properties],
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        try:
+            eventually(self._started, timeout=120)
+        except BaseException:
+            self.stop(kill=True)
+            raise
+        return self
+
+    def stop(self, *, kill=False):
+        if self._process:
+            self._process.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
+            self._process.wait()
+            self._process = None
+
+    def restart(self, *, kill=False):
+        self.stop(kill=kill)
+        self.start()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop(kill=True)
+
+    def _started(self):
+        log = self.log.read_text()
+        assert self._process.poll() is None, f"Kafka stopped:\n{log[-3000:]}"
+        return READY in log
+
+    def _format(self, settings):
+        controller = f"127.0.0.1:{free_port()}"
+        listeners = f"PLAINTEXT://{self.address}"
+        users = []
+        if self.secure_address:
+            listeners += f",SASL_SSL://{self.secure_address}"
+            settings = self._security() | settings
+            user = f"[name={self.username},password={self.password}]"
+            users = [f"--add-scram=SCRAM-SHA-{bits}={user}" for bits in (256, 512)]
+        properties = ONE_SMALL_NODE | {
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": self.folder / "data",
+        }
+        lines = [f"{key}={value}\n" for key, value in (properties | settings).items()]
+        self._properties.write_text("".join(lines))
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        _call(
+            *JAVA,
+            *("-cp", classpath(), "kafka.tools.StorageTool", "format"),
+            *(f"--cluster-id={cluster}", f"--config={self._properties}", *users),
+        )
+
+    def _security(self):
+        keystore = self.folder / "keystore.p12"
+        key = ("-keystore", keystore, "-storepass", self.password, "-alias", "broker")
+        names = ("-dname", "CN=localhost", "-ext", "SAN=IP:127.0.0.1,DNS:localhost")
+        _call("keytool", "-genkeypair", "-keyalg", "EC", *key, *names)
+        _call("keytool", "-exportcert", "-rfc", *key, "-file", self.ca_file)
+        module = "org.apache.kafka.common.security"
+        plain = f'{module}.plain.PlainLoginModule required user_{self.username}="{self.password}";'
+        scram = f"{module}.scram.ScramLoginModule required;"
+        return {
+            "ssl.keystore.type": "PKCS12",
+            "ssl.keystore.location": keystore,
+            "ssl.keystore.password": self.password,
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": plain,
+            "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run a throwaway Apache Kafka broker.")
+    parser.add_argument("--port", type=int, default=9092)
+    port = parser.parse_args().port
+    if not available():
+        parser.error("Apache Kafka needs Java 17 or later and Maven on PATH")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="kafka-") as folder,
+        Kafka(folder, port=port) as kafka,
+    ):
+        print(f"Kafka is on {kafka.address}. Ctrl-C stops it and drops its data.", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()
