@@ -1,0 +1,102 @@
+"""Labelled harmful sessions, planted in any click log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmc.arrays import Int32s
+from kmc.columns import encode, offsets_of, texts
+from kmc.errors import InputError
+
+GENUINE = "genuine"
+PLANTED = "planted-"
+CRAWL_CLICKS = (8, 30)
+MIXED_SESSIONS = 3
+BURST_COPIES = 20
+BURST_UNRELATED = 3
+BESTSELLERS = 50
+
+
+def plant(clicks: pa.Table, share: float = 0.03, seed: int = 0) -> pa.Table:
+    """The log in time order with `share` × its sessions added as noise, and a `label` per row.
+
+    The first three columns are taken as session, item and time (of any numeric or timestamp type)
+    and keep their names; others are dropped. A third of the new sessions, all at random moments of
+    the log, are each of:
+
+    - `crawler`: 8 to 30 items, each drawn as often as it is clicked;
+    - `mixed`: the clicks of three genuine sessions, shuffled;
+    - `shilling`: one of 20 copies, in a burst, of a bestseller and three items drawn evenly.
+    """
+    if not 0 <= share <= 1:
+        raise InputError(f"noise must be a share from 0 to 1, not {share}")
+    names = [*clicks.column_names[:3], "label"]
+    session, item, time = clicks.columns[:3]
+    if pc.any(pc.starts_with(texts(session), PLANTED)).as_py():
+        raise InputError(f"the log already has session ids that start with {PLANTED!r}")
+    log = _Log(session, item, time, np.random.default_rng([seed, 3]))
+    count = round(share * log.sessions / 3)
+    parts = [[texts(session), texts(item), time, pa.repeat(GENUINE, len(clicks))]]
+    kinds = {"crawler": log.crawlers, "mixed": log.mixed, "shilling": log.shilling}
+    for label, kind in kinds.items() if count else ():
+        moments, journeys = zip(*kind(count), strict=True)
+        lengths = np.array([len(journey) for journey in journeys])
+        owners = np.repeat(np.arange(count), lengths)
+        steps = np.arange(len(owners)) - offsets_of(lengths)[owners]
+        times = log.times[np.array(moments)][owners] + steps * log.pause
+        parts.append(
+            [
+                texts([f"{PLANTED}{label}-{number}" for number in range(count)]).take(owners),
+                log.item_ids.take(np.concatenate(journeys)),
+                pa.array(times).cast(time.type),
+                pa.repeat(label, len(owners)),
+            ]
+        )
+    return pa.concat_tables(pa.table(part, names=names) for part in parts).sort_by(names[2])
+
+
+Journeys = Iterator[tuple[int, Int32s]]  # the row at whose time a session starts, and its items
+
+
+class _Log:
+    """What the noise imitates: a log's items, sessions, busy hours and pace."""
+
+    def __init__(
+        self,
+        session: pa.ChunkedArray,
+        item: pa.ChunkedArray,
+        time: pa.ChunkedArray,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rng = rng
+        owners, ids = encode(session)
+        self.sessions = len(ids)
+        items, self.item_ids = encode(item)
+        times = (time if pa.types.is_floating(time.type) else time.cast(pa.int64())).to_numpy()
+        rows = np.lexsort((times, owners))
+        self.items, self.times = items[rows], times[rows]
+        self.offsets = offsets_of(np.bincount(owners))
+        pauses = np.diff(self.times)[np.diff(owners[rows]) == 0]
+        pauses = pauses[pauses > 0]
+        self.pause = np.quantile(pauses, 0.5, method="lower") if len(pauses) else 1
+
+    def crawlers(self, count: int) -> Journeys:
+        for length in self.rng.integers(*CRAWL_CLICKS, size=count, endpoint=True):
+            yield self._moment(), self.rng.choice(self.items, length)
+
+    def mixed(self, count: int) -> Journeys:
+        for sources in self.rng.integers(self.sessions, size=(count, MIXED_SESSIONS)):
+            clicks = [self.items[self.offsets[s] : self.offsets[s + 1]] for s in sources]
+            yield self._moment(), self.rng.permutation(np.concatenate(clicks))
+
+    def shilling(self, count: int) -> Journeys:
+        bestsellers = np.argsort(-np.bincount(self.items), kind="stable")[:BESTSELLERS]
+        for first in range(0, count, BURST_COPIES):
+            unrelated = self.rng.integers(len(self.item_ids), size=BURST_UNRELATED)
+            journey = np.append(self.rng.choice(bestsellers), unrelated).astype(np.int32)
+            yield from [(self._moment(), journey)] * min(BURST_COPIES, count - first)
+
+    def _moment(self) -> int:
+        return int(self.rng.integers(len(self.times)))
