@@ -1,0 +1,36 @@
+"""From files, frames and Kafka events to clicks. docs/input.md describes what is accepted.
+
+The readers are imported on first use, so that a `Layout` costs no numpy, Arrow or DuckDB.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kmc.read.clicks import read_clicks, read_sessions
+    from kmc.read.copy import copy_rows
+    from kmc.read.items import read_catalogue, read_item_weights, read_items
+
+__all__ = [
+    "copy_rows",
+    "read_catalogue",
+    "read_clicks",
+    "read_item_weights",
+    "read_items",
+    "read_sessions",
+]
+
+_MODULES = {
+    "copy_rows": "copy",
+    "read_catalogue": "items",
+    "read_clicks": "clicks",
+    "read_item_weights": "items",
+    "read_items": "items",
+    "read_sessions": "clicks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,107 @@
+"""The one description of an input, shared by files and Kafka events."""
+
+import re
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from kmc.errors import InputError
+from kmc.read.conditions import Condition
+from kmc.read.presets import PRESETS
+from kmc.read.times import check_format
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where the session, item, time and event type are, and which records count.
+
+    A field is a name, a position from 1, or a path such as `items[].id`; `a+b` joins two and
+    `a|b` takes the first that has a value. A field left at None is found by its usual names.
+    """
+
+    preset: str | None = None
+    session: str | None = None  # the user, for baskets
+    item: str | None = None
+    time: str | None = None  # "": there is none
+    time_offset: str | None = None  # milliseconds to add to the time
+    time_format: str | None = None
+    basket: str | None = None
+    event: str | None = None  # the field that holds the event type
+    events: tuple[str, ...] = ()  # the types that are clicks; empty: all
+    trusted: tuple[str, ...] = ()  # types that are clicks and let their session validate
+    where: tuple[str, ...] = ()  # conditions that must all hold
+    gap: float | str | None = None  # inactivity that ends a session; 0: none does
+
+    header: bool | None = None  # files only
+    separator: str | None = None
+    encoding: str = "utf-8"
+    skip_bad_rows: bool = False
+
+    max_id_length: int = 512
+    max_event_bytes: int = 262_144  # Kafka events only
+    max_ahead: float | str = "1d"
+
+    def __post_init__(self) -> None:
+        for name in ("events", "trusted", "where"):
+            given = getattr(self, name)
+            force_setattr(self, name, (given,) if isinstance(given, str) else tuple(given))
+        for name in ("session", "item", "time", "time_offset", "basket", "event"):
+            if isinstance(getattr(self, name), int):
+                force_setattr(self, name, str(getattr(self, name)))
+        if self.separator in ("tab", r"\t"):
+            force_setattr(self, "separator", "\t")
+        if self.preset is not None:
+            self._fill_in(self.preset)
+        self._check()
+
+    def _fill_in(self, preset: str) -> None:
+        if preset not in PRESETS:
+            raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+        for name, value in PRESETS[preset].items():
+            if name == "where":
+                force_setattr(self, name, tuple(dict.fromkeys(value + self.where)))
+            elif getattr(self, name) in (None, ()):
+                force_setattr(self, name, value)
+
+    def _check(self) -> None:
+        for text in self.where:
+            Condition.parse(text)
+        check_format(self.time_format)
+        _micros("max_ahead", self.max_ahead)
+        if self.gap_micros and self.time == "":
+            raise InputError("a gap needs times, but the layout says that there are none")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise InputError(f"separator must be one character or 'tab', not {self.separator!r}")
+        for name in ("max_id_length", "max_event_bytes"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} must be at least 1, not {getattr(self, name)}")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is not a known text encoding") from None
+
+    @property
+    def gap_micros(self) -> int | None:
+        return _micros("gap", self.gap or 0) or None
+
+    @property
+    def max_ahead_micros(self) -> int:
+        return _micros("max_ahead", self.max_ahead)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the documented click event means what it says: no renaming, no filter."""
+        return (
+            self.session in (None, "session_id")
+            and self.item in (None, "item_id")
+            and self.time in (None, "timestamp")
+            and not (self.time_offset or self.events or self.trusted or self.where)
+        )
+
+
+def _micros(name: str, duration: float | str) -> int:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d|)", str(duration).strip())
+    if not match:
+        raise InputError(f"{name} must be a duration such as 90s, 30m, 2h or 1d, not {duration!r}")
+    return min(round(float(match[1]) * _SECONDS[match[2]] * 1e6), 2**62)

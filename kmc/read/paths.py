@@ -1,0 +1,82 @@
+"""Paths into nested records: `a.b`, `list[0]`, `list[]` and `list[key=value]`."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kmc.read.conditions import Condition, Test
+
+
+@dataclass(frozen=True)
+class Each:
+    """A step into every element of a list, or into those that meet a condition."""
+
+    text: str = ""
+    path: "Path" = field(default=(), compare=False)
+    holds: Test | None = field(default=None, compare=False)
+
+    def elements(self, value: object) -> list[Any]:
+        value = _opened(value)
+        if not isinstance(value, list):
+            return []
+        if self.holds is None:
+            return value
+        return [element for element in value if self.holds(follow(element, self.path))]
+
+
+Path = tuple[str | int | Each, ...]
+
+
+def split(text: str, sign: str) -> list[str]:
+    """Split at a sign, but not within brackets."""
+    return [part.strip() for part in re.findall(rf"(?:\[[^\]]*\]|[^{sign}])+", text)]
+
+
+def parse(text: str) -> Path:
+    steps: list[str | int | Each] = []
+    for key, inside in re.findall(r"([^.\[]+)|\[([^\]]*)\]", text):
+        if key:
+            steps.append(key)
+        elif inside.isdecimal():
+            steps.append(int(inside))
+        elif "=" in inside:
+            condition = Condition.parse(inside)
+            steps.append(Each(inside, parse(condition.field), condition.holds))
+        else:
+            steps.append(Each())
+    return tuple(steps)
+
+
+def spell(path: Path) -> str:
+    return "".join(
+        f".{step}" if isinstance(step, str) else f"[{getattr(step, 'text', step)}]" for step in path
+    )[1:]
+
+
+def follow(value: Any, path: Path) -> Any:
+    """The first value at the end of a path, or None."""
+    for at, step in enumerate(path):
+        if type(step) is str and type(value) is dict:
+            value = value.get(step)
+        elif isinstance(step, Each):
+            found = (follow(element, path[at + 1 :]) for element in step.elements(value))
+            return next((one for one in found if one is not None), None)
+        else:
+            try:
+                value = _opened(value)[step]
+            except (LookupError, TypeError):
+                return None
+    return value
+
+
+def _opened(value: object) -> Any:
+    """A text that a path leads into is JSON, as exports keep nested data in one cell."""
+    if not isinstance(value, str):
+        return value
+    try:
+        inner = msgspec.json.decode(value)
+    except (ValueError, RecursionError):
+        return None
+    return inner if isinstance(inner, dict | list) else None
