@@ -1,0 +1,3 @@
+from kmcd.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""Show what a running daemon is doing."""
+
+import argparse
+import time
+
+import msgspec
+
+from kmcd import config
+from kmcd.messages import Status, Summary
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    config.add_options(parser, "http")
+    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from kmcd.web.client import Client
+
+    status = Client(config.load(args)).status()
+    if args.json:
+        print(msgspec.json.encode(status).decode())
+        return
+    for label, text in (_worker(status) | _values(status.summary)).items():
+        print(f"{label:<8}{text}")
+
+
+def _worker(status: Status) -> dict[str, str]:
+    trouble = f"; STALLED: {', '.join(status.stalled)}" if status.stalled else ""
+    gaps = f"; {status.gaps} GAPS in the input" if status.gaps else ""
+    role = ", publishing" if status.publisher else ""
+    events = ", ".join(f"{count:,} {outcome}" for outcome, count in status.events.items())
+    return {
+        "worker": f"{status.worker}: {status.phase}, up {status.uptime_seconds:,.0f} s{trouble}",
+        "kafka": f"{'up' if status.broker_up else 'UNREACHABLE'}, lag {status.lag:,}{gaps}",
+        "events": f"{events} since the start",
+        "corpus": f"{status.sessions:,} sessions, {status.clicks:,} clicks, "
+        f"{status.store_bytes / 1e6:,.1f} MB on disk",
+        "shards": f"{len(status.shards)} of {status.shard_count}{role}",
+        "rounds": f"{status.rounds:,}, backlog {status.backlog:,}",
+        "flags": f"{status.flags:,} standing, {status.outbox:,} messages in the outbox",
+    }
+
+
+def _values(summary: Summary | None) -> dict[str, str]:
+    if summary is None:
+        return {}
+    lines = {
+        "values": f"{summary.metric} {summary.score:.4f} on {summary.queries:,} queries, "
+        f"{'settled' if summary.settled else 'moving'}, {time.time() - summary.time:.0f} s ago, "
+        f"from {summary.workers} worker{'s' * (summary.workers > 1)}"
+    }
+    if effect := summary.effect:
+        lines["effect"] = (
+            f"{effect.difference:+.5f} without the flagged sessions "
+            f"({effect.low:+.5f} to {effect.high:+.5f}, on {effect.sessions:,} later sessions)"
+        )
+    return lines

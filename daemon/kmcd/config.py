@@ -1,0 +1,239 @@
+"""The daemon's settings: a TOML file, under KMCD_* variables, under command-line flags."""
+
+import argparse
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from kmc.errors import InputError
+from kmc.read.layout import Layout
+from kmc.settings import Settings
+
+Count = Annotated[int, Meta(gt=0, lt=2**31)]
+Seconds = Annotated[float, Meta(gt=0, le=1e10)]
+
+# Kubernetes sets these for every Service whose name starts with kmcd.
+SERVICE_LINK = re.compile(r"KMCD_(.+_)?(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT(_\d+_.+)?)")
+
+
+class Secret:
+    """Text that never shows in a log or a traceback."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return "<secret>"
+
+
+class Kafka(Struct, frozen=True):
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    key_password: Secret | None = None
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    username: str | None = None
+    password: Secret | None = None
+    partitions: Count = 4
+    replication: Count | None = None
+    shards: Count = 32
+    session_timeout_seconds: Annotated[float, Meta(ge=0.5, le=25)] = 10
+
+    def __post_init__(self) -> None:
+        if (self.ca_file or self.cert_file or self.key_file) and not self.tls:
+            raise InputError("ca_file, cert_file and key_file need tls = true")
+        if len({bool(self.sasl), bool(self.username), bool(self.password)}) > 1:
+            raise InputError("sasl, username and password go together")
+
+
+class Valuation(Struct, frozen=True):
+    """The fields of `Settings`, with files in place of item lists, and what a round adds."""
+
+    model: str = Settings.model
+    metric: str = Settings.metric
+    method: str = Settings.method
+    k: int = Settings.k
+    m: int = Settings.m
+    window: int = Settings.window
+    seed: int = Settings.seed
+    sustainable: str | None = None
+    sustainable_weight: float = Settings.sustainable_weight
+    item_weights: str | None = None
+    alpha: float = Settings.alpha
+    beta: float = Settings.beta
+    groups: int = Settings.groups
+    basket_decay: float = Settings.basket_decay
+    group_decay: float = Settings.group_decay
+    own_weight: float = Settings.own_weight
+    iterations: Count = 32
+    valid: str | None = None
+
+    @property
+    def baskets(self) -> bool:
+        return Settings(model=self.model).baskets
+
+
+class Rounds(Struct, frozen=True):
+    interval_seconds: Seconds = 10
+    budget_seconds: Seconds = 7
+    threads: Count | None = None
+    stall_seconds: Seconds = 180
+
+
+class Retention(Struct, frozen=True):
+    sessions: Count = 2_000_000
+    age_seconds: Seconds | None = None
+    grace_seconds: Annotated[float, Meta(ge=0, le=1e10)] | None = None
+
+
+class Log(Struct, frozen=True):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Config(Struct, frozen=True):
+    """docs/configuration.md describes each key."""
+
+    brokers: str = "127.0.0.1:9092"
+    prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,180}\Z")] = "kmc"
+    data_dir: Annotated[str, Meta(min_length=1)] = "kmcd-data"
+    http: str = "127.0.0.1:9464"
+    token: Secret | None = None
+    kafka: Kafka = field(default_factory=Kafka)
+    input: Layout = field(default_factory=Layout)
+    valuation: Valuation = field(default_factory=Valuation)
+    rounds: Rounds = field(default_factory=Rounds)
+    retention: Retention = field(default_factory=Retention)
+    log: Log = field(default_factory=Log)
+
+    def __post_init__(self) -> None:
+        for address in (*self.servers, self.http):
+            split_address(address)
+
+    @property
+    def servers(self) -> list[str]:
+        return [server.strip() for server in self.brokers.split(",")]
+
+    def topic(self, name: str) -> str:
+        """The full name of `interactions`, `flags`, `metrics`, `dead-letters`, ..."""
+        return f"{self.prefix}.{name}"
+
+
+FLAGS = {
+    "brokers": ("HOST:PORT", "Kafka's bootstrap servers, separated by commas"),
+    "prefix": ("NAME", "what the topics' names start with"),
+    "data_dir": ("DIR", "where the daemon keeps its store"),
+    "http": ("HOST:PORT", "where the daemon serves HTTP"),
+}
+
+
+def add_options(parser: argparse.ArgumentParser, *flags: str) -> None:
+    """Add --config, --set and the named top-level keys (by default brokers and prefix)."""
+    defaults = Config()
+    parser.add_argument("--config", metavar="FILE", help="a TOML file (default: $KMCD_CONFIG)")
+    for name in flags or ("brokers", "prefix"):
+        metavar, purpose = FLAGS[name]
+        described = f"{purpose} (default: {getattr(defaults, name)})"
+        parser.add_argument("--" + name.replace("_", "-"), metavar=metavar, help=described)
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any key of the file, such as valuation.k=100; may be repeated",
+    )
+
+
+def load(args: argparse.Namespace, environment: Mapping[str, str] = os.environ) -> Config:
+    """The settings that the file, the environment and the parsed flags add up to."""
+    types = dict(_key_types(Config))
+    path = args.config or environment.get("KMCD_CONFIG")
+    chosen = _read(Path(path)) if path else {}
+    for key in chosen:
+        _require_known(key, types, f"key in {path}")
+    variables = {"KMCD_" + key.replace(".", "_").upper(): key for key in types}
+    for name, text in environment.items():
+        if name.startswith("KMCD_") and name != "KMCD_CONFIG" and not SERVICE_LINK.fullmatch(name):
+            _require_known(name, variables, "environment variable")
+            if text:
+                chosen[variables[name]] = _parse(text, types[variables[name]])
+    for assignment in args.set:
+        key, _, text = assignment.partition("=")
+        _require_known(key, types, "key for --set")
+        chosen[key] = _parse(text, types[key])
+    chosen |= {name: value for name in FLAGS if (value := getattr(args, name, None)) is not None}
+
+    tables: dict[str, Any] = {}
+    for key, value in chosen.items():
+        table, _, name = key.rpartition(".")
+        (tables.setdefault(table, {}) if table else tables)[name] = value
+    try:
+        return msgspec.convert(tables, Config, dec_hook=_to_secret)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad configuration: {error}".replace("`$.", "`")) from None
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host) or not port.isdecimal() or int(port) >> 16:
+        raise InputError(f"{address!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def _key_types(table: type[Struct], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for entry in msgspec.structs.fields(table):
+        if isinstance(entry.type, type) and issubclass(entry.type, Struct):
+            yield from _key_types(entry.type, f"{entry.name}.")
+        else:
+            yield prefix + entry.name, entry.type
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """The file's values by dotted key."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    values = {}
+    for name, value in document.items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            values[name] = value
+    return values
+
+
+def _require_known(name: str, known: Iterable[str], kind: str) -> None:
+    if name in known:
+        return
+    misplaced = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
+    close = misplaced or difflib.get_close_matches(name, list(known), n=1)
+    hint = f"did you mean {close[0]}?" if close else "docs/configuration.md lists them all"
+    raise InputError(f"unknown {kind}: {name!r}; {hint}")
+
+
+def _parse(text: str, wanted: Any) -> Any:
+    """Text where the key takes text, so that 007 stays a name; otherwise a TOML value."""
+    if not text.startswith("[") or wanted in (str, str | None, Secret | None):
+        with suppress(msgspec.ValidationError):
+            msgspec.convert(text, wanted, dec_hook=_to_secret)
+            return text
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        return text
+
+
+def _to_secret(wanted: type, value: object) -> Secret:
+    if not isinstance(value, str) or not value:
+        raise TypeError("Expected text")
+    return Secret(value)

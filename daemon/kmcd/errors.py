@@ -1,0 +1,5 @@
+"""Trouble that an operator has to put right."""
+
+
+class DaemonError(Exception):
+    """The daemon cannot go on, or cannot be reached. The message names the cause and the fix."""

@@ -1,0 +1,107 @@
+"""What the daemon says to others, as JSON. Times are epoch seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Offsets = dict[int, int]  # partition of the interactions topic -> the next offset to read
+Reason = Literal["recovered", "expired", "deleted"]
+
+
+class Message(Struct, frozen=True, kw_only=True):
+    version: int = 1
+
+
+class Flag(Message, frozen=True, kw_only=True):
+    """On the flags topic, keyed by `session_id`. A tombstone follows each that clears a flag.
+
+    When a session has expired or was deleted, the figures are those it was flagged with and
+    `items` is empty.
+    """
+
+    id: str  # of this change; the same if the change is delivered again
+    session_id: str
+    state: Literal["raised", "cleared"]
+    reason: Reason | None  # why it was cleared
+    time: float
+    value: float
+    stderr: float
+    support: int
+    items: list[str]  # the session's first clicks, at most 500
+    clicks: int
+    last_click: float
+
+
+class Effect(Struct, frozen=True):
+    """The metric without the flagged sessions minus the metric with them, on later traffic."""
+
+    difference: float
+    low: float
+    high: float
+    sessions: int
+
+
+class Summary(Message, frozen=True, kw_only=True):
+    """On the metrics topic, one for each round."""
+
+    time: float
+    metric: str
+    score: float
+    iterations: int
+    queries: int
+    sessions: int
+    clicks: int
+    negative: int  # sessions with a value below 0
+    positive: int
+    workers: int
+    valued: int  # validation sessions valued in this round
+    backlog: int  # and those left stale
+    stalest_seconds: float
+    seconds: float
+    offsets: Offsets  # what every worker had read before the round
+    reflected: Offsets  # what every value reflects
+    settled: bool  # the values equal a batch run's at `offsets`
+    flags: int  # standing after this round
+    raised: int
+    cleared: int
+    flapped: int
+    effect: Effect | None
+
+
+class DeadLetter(Message, frozen=True, kw_only=True):
+    """On the dead-letters topic, keyed by `partition:offset`."""
+
+    reason: str
+    detail: str
+    topic: str
+    partition: int
+    offset: int
+    timestamp: float | None  # Kafka's, of the record
+    size: int  # of the record's value, in bytes
+    event: str | None  # its first 16 KiB as UTF-8, with other bytes as \xNN
+
+
+class Status(Message, frozen=True, kw_only=True):
+    """At /status. It holds nothing about any one session."""
+
+    worker: str
+    phase: Literal["waiting for Kafka", "loading", "catching up", "joining", "valuing", "ready"]
+    ready: bool
+    stalled: list[str]
+    broker_up: bool
+    uptime_seconds: float
+    events: dict[str, int]  # since the start, by outcome
+    offsets: Offsets  # stored
+    lag: int
+    gaps: int  # in the store's whole history
+    sessions: int
+    clicks: int
+    store_bytes: int
+    rounds: int
+    backlog: int
+    shards: list[int]
+    shard_count: int
+    publisher: bool
+    flags: int
+    outbox: int
+    summary: Summary | None  # the latest that any worker published

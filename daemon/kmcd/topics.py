@@ -1,0 +1,57 @@
+"""The daemon's topics, and how it creates those that are missing."""
+
+from contextlib import closing, suppress
+from typing import Any
+
+from kafka import KafkaAdminClient
+from kafka.errors import TopicAlreadyExistsError
+
+from kmcd import clients
+from kmcd.config import Config
+
+MINUTE = 60_000
+HOUR = 60 * MINUTE
+SHARES_RETENTION_MS = 5 * MINUTE
+
+SETTINGS: dict[str, dict[str, object]] = {
+    "interactions": {},
+    "flags": {
+        "cleanup.policy": "compact",
+        "max.compaction.lag.ms": 12 * HOUR,
+        "delete.retention.ms": 12 * HOUR,
+    },
+    "metrics": {},
+    "dead-letters": {},
+    "workers": {"cleanup.policy": "compact", "segment.ms": 10 * MINUTE},
+    "shares": {"retention.ms": SHARES_RETENTION_MS, "segment.ms": MINUTE},
+}
+
+
+def ensure(config: Config, *names: str) -> None:
+    """Create the named topics (by default all) unless they exist."""
+    with clients.admin(config) as admin:
+        create_missing(config, admin, *names)
+
+
+def create_missing(config: Config, admin: KafkaAdminClient, *names: str) -> None:
+    existing = set(admin.list_topics())
+    for name in names or SETTINGS:
+        topic = config.topic(name)
+        if topic in existing:
+            continue
+        if clients.is_embedded(config):  # it makes a topic when a producer asks for one
+            with closing(clients.producer(config)) as producer:
+                producer.partitions_for(topic)
+        else:
+            with suppress(TopicAlreadyExistsError):
+                admin.create_topics({topic: _description(config, name)})
+    admin.wait_for_topics([config.topic(name) for name in names or SETTINGS])
+
+
+def _description(config: Config, name: str) -> dict[str, Any]:
+    partitions = {"interactions": config.kafka.partitions, "shares": config.kafka.shards}
+    return {
+        "num_partitions": partitions.get(name, 1),
+        "replication_factor": config.kafka.replication or -1,
+        "configs": {key: str(value) for key, value in SETTINGS[name].items()},
+    }
