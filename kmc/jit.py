@@ -41,3 +41,20 @@ def inner(function: Function) -> Function:
 def parallel(function: Function) -> Function:
     """Compile a function with a `prange` loop."""
     return _compile(function, parallel=True, no_cfunc_wrapper=True)
+
+
+def implements(generic: Callable[..., Any], state: type) -> Callable[[Function], Function]:
+    """Make a function the compiled body of `generic` when its first argument is a `state` tuple.
+
+    The choice is made by type, so the disk cache holds, and only models in use are compiled.
+    """
+
+    def register(body: Function) -> Function:
+        def choose(first: Any, *_: Any) -> Function | None:
+            return body if getattr(first, "instance_class", None) is state else None
+
+        options = {"_nrt": False, "error_model": "numpy"}
+        numba.extending.overload(generic, jit_options=options, strict=False)(choose)
+        return body
+
+    return register

@@ -9,6 +9,8 @@ from kmc.errors import InputError
 DEFAULT_METRICS = {"vmis": "mrr@20", "tifu": "ndcg@20"}
 METHODS = ("shapley", "loo", "banzhaf", "beta")
 MAX_NEIGHBOURS = 10_000  # keeps item scores within 32 bits
+ERROR_GOAL = 0.05  # the relative Monte Carlo error that a batch run aims for by default
+MAX_ITERATIONS = 4_096  # and where it gives up
 
 
 @dataclass(frozen=True, kw_only=True)

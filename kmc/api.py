@@ -1,0 +1,80 @@
+"""The Python interface: paths or frames in, values out."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from kmc import batch, metrics, read
+from kmc.engine import Progress
+from kmc.errors import InputError
+from kmc.models import fit
+from kmc.read.layout import Layout
+from kmc.sessions import Sessions
+from kmc.settings import Settings
+from kmc.values import Values
+
+
+class Inputs(NamedTuple):
+    corpus: Sessions
+    settings: Settings
+    valid: Sessions | None
+
+
+def value(
+    train: Any,
+    valid: Any = None,
+    *,
+    iterations: int | None = None,
+    threads: int | None = None,
+    layout: Layout | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Values:
+    """Value each session of `train`, by its effect on the recommendations for `valid`.
+
+    Both are paths, or pandas, polars or Arrow frames. Without `valid`, the most recent sessions of
+    `train` validate. Without `iterations`, it runs until the Monte Carlo error is at most 5%.
+    Other keywords are the fields of `Settings`, such as `metric="ndcg@10"` or `k=100`.
+    """
+    inputs = load(train, valid, layout, settings)
+    return batch.value_sessions(*inputs, iterations=iterations, threads=threads, progress=progress)
+
+
+def evaluate(
+    train: Any,
+    valid: Any = None,
+    *,
+    threads: int | None = None,
+    layout: Layout | None = None,
+    **settings: Any,
+) -> dict[str, float]:
+    """The metric of the model trained on `train`, as `{"mrr@20": 0.17}`. Arguments as `value`."""
+    inputs = load(train, valid, layout, settings)
+    return {inputs.settings.metric: batch.score(fit(*inputs), threads)}
+
+
+def load(train: Any, valid: Any, layout: Layout | None, options: Mapping[str, Any]) -> Inputs:
+    """Check the settings, then read the logs."""
+    settings = make_settings(options)
+    corpus = read.read_sessions(train, layout, baskets=settings.baskets)
+    given = None if valid is None else read.read_sessions(valid, layout, baskets=settings.baskets)
+    return Inputs(corpus, settings, given)
+
+
+def make_settings(options: Mapping[str, Any]) -> Settings:
+    """Settings in which `sustainable` and `item_weights` may also be given as files or frames."""
+    known = [field.name for field in fields(Settings)]
+    if unknown := options.keys() - known:
+        raise InputError(f"unknown setting {min(unknown)!r}: choose from {', '.join(known)}")
+    given = {name: setting for name, setting in options.items() if setting is not None}
+    if isinstance(items := given.get("sustainable"), set | frozenset | list | tuple):
+        given["sustainable"] = frozenset(map(str, items))
+    elif items is not None:
+        given["sustainable"] = read.read_items(items)
+    if isinstance(weights := given.get("item_weights"), Mapping):
+        given["item_weights"] = {str(item): float(weight) for item, weight in weights.items()}
+    elif weights is not None:
+        given["item_weights"] = read.read_item_weights(weights)
+    settings = Settings(**given)
+    metrics.parse(settings)
+    return settings

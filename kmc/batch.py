@@ -1,0 +1,72 @@
+"""Valuing and scoring a log that does not change."""
+
+import math
+
+import numpy as np
+
+from kmc.arrays import Floats
+from kmc.engine import Engine, Progress
+from kmc.errors import InputError
+from kmc.kernel.play import UTILITY
+from kmc.kernel.rules import make_rules
+from kmc.kernel.runner import play
+from kmc.models import Model
+from kmc.sessions import Sessions
+from kmc.settings import ERROR_GOAL, MAX_ITERATIONS, Settings
+from kmc.values import Values
+
+_PILOT_ITERATIONS = 16
+
+
+def value_sessions(
+    corpus: Sessions,
+    settings: Settings,
+    valid: Sessions | None = None,
+    *,
+    iterations: int | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Values:
+    """One round of a new engine; without `iterations`, longer ones until the error is small.
+
+    The error falls with the square root of the iterations, so a short run tells how many to take.
+    The result is the same as if the count that it reports had been asked for.
+    """
+    if not len(corpus):
+        raise InputError("the training log has no sessions")
+    count = _PILOT_ITERATIONS if iterations is None else iterations
+    while True:
+        engine = Engine(settings, count, valid, threads)
+        engine.update(corpus)
+        engine.run(progress=progress)
+        values = engine.values()
+        _require_queries(values.queries, settings)
+        if iterations is not None or values.error <= ERROR_GOAL or count == MAX_ITERATIONS:
+            return values
+        needed = 1.05 * count * (values.error / ERROR_GOAL) ** 2
+        count = min(2 * math.ceil(needed / 2), MAX_ITERATIONS)
+        del engine
+
+
+def utilities(model: Model, threads: int | None = None) -> Floats:
+    """Per validation session, the model's metric summed over its queries."""
+    rules = make_rules(model.settings, 0, model.item_ids)
+    sums = np.zeros(len(model.queries.own))
+    for played in play(model, model.queries, rules, np.arange(len(sums)), threads):
+        sums[played.asked] = played.figures[:, UTILITY] * rules.unit
+    return sums
+
+
+def score(model: Model, threads: int | None = None) -> float:
+    """The model's metric: its mean over all validation queries."""
+    _require_queries(len(model.queries.cut), model.settings)
+    return math.fsum(utilities(model, threads)) / len(model.queries.cut)
+
+
+def _require_queries(count: int, settings: Settings) -> None:
+    if not count:
+        needed = "a user with two baskets" if settings.baskets else "a session of two clicks"
+        raise InputError(
+            f"there is nothing to validate on: that takes {needed} or more "
+            "(and a trusted one, if validation is limited to those)"
+        )

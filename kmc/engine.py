@@ -1,0 +1,132 @@
+"""Values that follow a changing corpus. A batch run is one update and one round."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kmc.arrays import Floats
+from kmc.backlog import Backlog
+from kmc.columns import hash_ids
+from kmc.corpus import apply, without_unused_items
+from kmc.errors import InputError
+from kmc.kernel.rules import make_rules
+from kmc.kernel.runner import play, thread_count
+from kmc.ledger import Ledger
+from kmc.models import Model, fit
+from kmc.sessions import Sessions
+from kmc.settings import Settings
+from kmc.totals import SUPPORT, Totals, merge
+from kmc.values import Values
+
+Progress = Callable[[int, int], None]  # queries played, and queries to play
+
+
+class Round(NamedTuple):
+    """What a round did. The counts are of validation sessions."""
+
+    valued: int
+    backlog: int  # still stale; at 0 the values equal a batch run's
+    unvalued: int  # those of the backlog that have never been valued
+    stalest_seconds: float
+    seconds: float
+
+
+class Engine:
+    """Call `update` with what changed, `run` to revalue, and `values` to read. Not thread-safe."""
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        iterations: int = 32,
+        valid: Sessions | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if iterations < 1:
+            raise InputError(f"iterations must be at least 1, not {iterations}")
+        self.settings = settings or Settings()
+        self._iterations, self._valid, self._threads = iterations, valid, thread_count(threads)
+        self._ledger, self._backlog = Ledger(), Backlog()
+        self._shards, self._shard_count = [0], 1
+        self._items_in_use = 0  # when the item dictionary was last cut down
+        self._values: Values | None = None
+        self._adopt(fit(Sessions.empty(), self.settings, valid))
+
+    @property
+    def corpus(self) -> Sessions:
+        return self._model.corpus
+
+    def update(self, changed: Sessions | None, removed: Sequence[str] = ()) -> None:
+        """Add or replace whole sessions, and remove others. O(corpus), so gather changes first."""
+        if not changed and not removed:
+            return
+        change = apply(self.corpus, changed or Sessions.empty(), removed)
+        corpus = change.corpus
+        if not self._items_in_use:
+            self._items_in_use = len(corpus.item_ids)
+        elif len(corpus.item_ids) > 1.25 * self._items_in_use:
+            corpus = without_unused_items(corpus)
+            self._items_in_use = len(corpus.item_ids)
+        model = fit(corpus, self.settings, self._valid)
+        disturbance = np.ones(len(model.validation.own))
+        if len(self.corpus):
+            disturbance = model.disturbance(self._model, change)
+            disturbance[np.isin(model.validation.own, change.arrived)] = 1.0
+        self._ledger.follow(change.origin)
+        self._adopt(model, disturbance)
+
+    def assign(self, shards: Collection[int], of: int) -> None:
+        """Value only the validation sessions whose id hashes to one of these shards."""
+        if (sorted(shards), of) != (self._shards, self._shard_count):
+            self._shards, self._shard_count = sorted(shards), of
+            self._adopt(self._model)
+
+    def run(
+        self,
+        budget: float | None = None,
+        stop: Callable[[], bool] | None = None,
+        progress: Progress | None = None,
+    ) -> Round:
+        """Revalue stale validation sessions until none is left, `budget` seconds pass, or `stop`."""
+        began, valued, done = time.monotonic(), 0, 0
+        queries, asked = self._model.queries, self._mine[self._backlog.start_round()]
+        counts = np.diff(queries.first)
+        total = int(counts[asked].sum())
+        for played in play(self._model, queries, self._rules, asked, self._threads):
+            self._ledger.book(queries.key[played.asked], counts[played.asked], played)
+            self._backlog.settle(np.searchsorted(self._mine, played.asked))
+            self._values = None
+            valued += len(played.asked)
+            done += int(counts[played.asked].sum())
+            if progress:
+                progress(done, total)
+            if (stop and stop()) or (budget is not None and time.monotonic() - began >= budget):
+                break
+        backlog = self._backlog
+        seconds = time.monotonic() - began
+        return Round(valued, backlog.size, backlog.unvalued, backlog.stalest_seconds, seconds)
+
+    def totals(self) -> Totals:
+        """The sums of this engine's shards, for merging with other engines' in `values`."""
+        sums = self._ledger.sums()
+        touched = np.flatnonzero(sums[:, SUPPORT])
+        keys = hash_ids(self.corpus.ids.take(touched))
+        return Totals(keys, sums[touched], self._ledger.overall())
+
+    def values(self, parts: Sequence[Totals] | None = None) -> Values:
+        """The current values: this engine's, or those of parts that cover each shard once."""
+        if parts is not None:
+            return Values.of(self.corpus, *merge(parts, hash_ids(self.corpus.ids)), self._rules)
+        if self._values is None:
+            ledger = self._ledger
+            self._values = Values.of(self.corpus, ledger.sums(), ledger.overall(), self._rules)
+        return self._values
+
+    def _adopt(self, model: Model, disturbance: Floats | None = None) -> None:
+        keys = model.queries.key
+        self._model, self._values = model, None
+        self._rules = make_rules(self.settings, self._iterations, model.item_ids)
+        self._mine = np.flatnonzero(np.isin(keys % np.uint64(self._shard_count), self._shards))
+        change = np.zeros(len(keys)) if disturbance is None else disturbance
+        self._ledger.retract(self._backlog.follow(keys[self._mine], change[self._mine]).tolist())

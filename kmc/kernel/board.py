@@ -1,0 +1,37 @@
+"""The working state of a game in play."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmc.arrays import Floats, Int32s, Int64s
+from kmc.jit import inner
+
+
+class Board(NamedTuple):
+    opening: Int32s  # by item: its score from the k best candidates, where each iteration starts
+    scores: Int32s  # by item: its score now
+    worth: Int64s  # by item: its worth in a metric over listed items
+    asked: Int32s  # by item: 1 once it has been played as a target
+    held: Int32s  # by row: what it adds to the target's score
+    even: Floats  # by row: the sum of its marginals over the even iterations
+    odd: Floats
+
+
+def new_boards(workers: int, candidates: int, items: int) -> Board:
+    by_item, by_row = (workers, items + 16), (workers, candidates + 16)
+    return Board(
+        opening=np.empty(by_item, dtype=np.int32),
+        scores=np.empty(by_item, dtype=np.int32),
+        worth=np.empty(by_item, dtype=np.int64),
+        asked=np.empty(by_item, dtype=np.int32),
+        held=np.empty(by_row, dtype=np.int32),
+        even=np.empty(by_row),
+        odd=np.empty(by_row),
+    )
+
+
+@inner
+def reset(scores: Int32s, opening: Int32s) -> None:
+    for item in range(len(scores)):
+        scores[item] = opening[item]

@@ -1,0 +1,163 @@
+"""Playing the games of many validation sessions in parallel (Algorithm 2 of the paper).
+
+The Shapley value of a sum is the sum of the Shapley values, so each relevant item and each term
+of the utility is played on its own, through the same moves.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from kmc.arrays import Floats, Int32s, Int64s
+from kmc.jit import inner, parallel
+from kmc.kernel.board import Board
+from kmc.kernel.game import (
+    CANDIDATES,
+    ITEMS,
+    Game,
+    Queries,
+    build,
+    holds,
+    renumber,
+    score_neighbours,
+)
+from kmc.kernel.listed import play_listed
+from kmc.kernel.moves import Moves, mix
+from kmc.kernel.rules import LISTED, NEXT, Rules
+from kmc.kernel.target import play_target
+from kmc.kernel.threads import Parcel, next_ticket, share_of
+
+ONE = 2.0**36  # a utility of 1 in fixed point
+UTILITY, NOISE, CANDIDATES_SEEN, GAMES_PLAYED = range(4)
+
+
+class Tally(NamedTuple):
+    """One validation session's contributions so far, in the order their sessions were met."""
+
+    places: Int32s  # by corpus position: its place in the other arrays + 1, or 0
+    sums: Floats
+    gaps: Floats  # the even iterations' sum less the odd ones'
+    seen: Int32s  # by item code: 1 while counting distinct items
+
+
+class Results(NamedTuple):
+    """Validation session v has `counts[v]` contributions, which stand from `starts[v]` on."""
+
+    starts: Int64s
+    counts: Int64s
+    sessions: Int32s
+    amounts: Int64s  # fixed point
+    figures: Floats  # [v, UTILITY ... GAMES_PLAYED], summed over its queries
+
+
+@parallel
+def play_all(shared: Any, stacked: Any, workers: int) -> None:
+    """Each worker takes the next validation session until none is left, so none idles."""
+    parcel = Parcel((shared, stacked))
+    for worker in prange(workers):
+        _work(parcel.contents[0], parcel.contents[1], np.int64(worker))
+
+
+@inner
+def _work(shared: Any, stacked: Any, worker: int) -> None:
+    index, queries, rules, results, order, ticket = shared
+    game, board = share_of(stacked[0], worker), share_of(stacked[1], worker)
+    moves, tally = share_of(stacked[2], worker), share_of(stacked[3], worker)
+    while True:
+        turn = next_ticket(ticket)
+        if turn >= len(order):
+            return
+        v = order[turn]
+        sessions, met, figures = (
+            results.sessions[results.starts[v] :],
+            np.int64(0),
+            results.figures[v],
+        )
+        for q in range(queries.first[v], queries.first[v + 1]):
+            figures[CANDIDATES_SEEN] += build(index, worker, queries, v, q, rules.depth, game)
+            following = queries.items[queries.cut[q] : queries.end[q]]
+            if _can_score(rules, game, following):
+                key = mix(mix(queries.key[v], rules.seed), queries.cut[q] - queries.start[v])
+                distinct = _count_distinct(following, tally.seen)
+                figures[UTILITY] += _play(rules, following, distinct, key, game, board, moves)
+                figures[GAMES_PLAYED] += 1
+                met = _collect(game, board, tally, sessions, met)
+        _close(tally, met, rules.iterations, results, v)
+
+
+@inner
+def _can_score(rules: Rules, game: Game, following: Int32s) -> bool:
+    """False where it is cheap to tell that every coalition is worth 0."""
+    return not rules.next_only or holds(game, following[0])
+
+
+@inner
+def _count_distinct(codes: Int32s, seen: Int32s) -> int:
+    distinct = 0
+    for code in codes:
+        distinct += 1 - seen[code]
+        seen[code] = 1
+    for code in codes:
+        seen[code] = 0
+    return distinct
+
+
+@inner
+def _play(
+    rules: Rules,
+    following: Int32s,
+    distinct: int,
+    key: np.uint64,
+    game: Game,
+    board: Board,
+    moves: Moves,
+) -> float:
+    renumber(game)
+    score_neighbours(game, rules.k, board.opening)
+    board.even[: game.size[CANDIDATES] + 2] = 0
+    board.odd[: game.size[CANDIDATES] + 2] = 0
+    utility = 0.0
+    for term in range(len(rules.counts)):
+        if rules.counts[term] == LISTED:
+            utility += play_listed(rules, term, key, game, board, moves)
+            continue
+        discounts, gain = rules.discounts[term, : rules.cutoffs[term] + 1], rules.gains[term]
+        board.asked[: game.size[ITEMS]] = 0
+        for code in following[: 1 if rules.counts[term] == NEXT else len(following)]:
+            target = game.numbers[code] - 1
+            if target >= 0 and not board.asked[target]:
+                board.asked[target] = 1
+                utility += play_target(
+                    rules, discounts, gain[distinct], target, key, game, board, moves
+                )
+    return utility
+
+
+@inner
+def _collect(game: Game, board: Board, tally: Tally, sessions: Int32s, met: int) -> int:
+    for c in range(game.size[CANDIDATES]):
+        even, odd, session = board.even[c], board.odd[c], game.candidates[c]
+        if even or odd:
+            if not tally.places[session]:
+                sessions[met], tally.sums[met], tally.gaps[met] = session, 0.0, 0.0
+                met += 1
+                tally.places[session] = met
+            tally.sums[tally.places[session] - 1] += even + odd
+            tally.gaps[tally.places[session] - 1] += even - odd
+    return met
+
+
+@inner
+def _close(tally: Tally, met: int, iterations: int, results: Results, v: int) -> None:
+    """Average over the iterations, round to fixed point, and keep what is not 0."""
+    sessions, amounts = results.sessions[results.starts[v] :], results.amounts[results.starts[v] :]
+    kept, surplus = 0, (iterations & 1) / max(iterations, 1)
+    for place in range(met):
+        tally.places[sessions[place]] = 0
+        sessions[kept] = sessions[place]
+        amounts[kept] = np.rint(tally.sums[place] / iterations * ONE)
+        kept += amounts[kept] != 0
+        gap = (tally.gaps[place] - surplus * tally.sums[place]) / iterations
+        results.figures[v, NOISE] += gap * gap
+    results.counts[v] = kept

@@ -1,0 +1,92 @@
+"""Each validation session's contributions, and their sums, which can be retracted exactly."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from kmc.arrays import Int32s, Int64s, Keys
+from kmc.jit import compiled
+from kmc.kernel.play import NOISE, ONE, UTILITY
+from kmc.kernel.runner import Played
+from kmc.totals import COLUMNS, LOW_BITS, SQUARES_HIGH, SQUARES_LOW, SUM, SUPPORT, Overall
+
+
+class _Entry(NamedTuple):
+    accounts: Int32s
+    amounts: Int64s
+    queries: int
+    utility: int  # fixed point
+    noise: float
+
+
+class Ledger:
+    """Every corpus session has an account, which stays put while corpus positions shift.
+
+    All sums are integers, so they do not depend on what was booked and retracted before.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[int, _Entry] = {}
+        self._accounts = np.empty(0, dtype=np.int32)  # by corpus position
+        self._sums = np.zeros((0, COLUMNS), dtype=np.int64)  # by account
+
+    def follow(self, origin: Int64s) -> None:
+        """Move to a new corpus, given each session's position in the last one, or -1."""
+        accounts = np.append(self._accounts, np.int32(-1))[origin]
+        new = np.flatnonzero(origin < 0)
+        free = self._sums[:, SUPPORT] == 0  # a removed session's account lasts until it is empty
+        free[accounts[origin >= 0]] = False
+        vacant = np.flatnonzero(free)[: len(new)]
+        if missing := len(new) - len(vacant):
+            opened = len(self._sums)
+            self._sums = np.pad(self._sums, ((0, missing + opened // 8), (0, 0)))
+            vacant = np.append(vacant, opened + np.arange(missing))
+        accounts[new] = vacant
+        self._accounts = accounts
+
+    def book(self, keys: Keys, queries: Int64s, played: Played) -> None:
+        """Replace the contributions of the validation sessions with these keys."""
+        self.retract(keys.tolist())
+        accounts = self._accounts[played.sessions]
+        _add(self._sums, accounts, played.amounts, 1)
+        bounds = played.bounds.tolist()
+        rows = zip(keys.tolist(), queries.tolist(), played.figures.tolist(), strict=True)
+        for (key, asked, figures), first, last in zip(rows, bounds, bounds[1:], strict=False):
+            self._entries[key] = _Entry(
+                accounts[first:last].copy(),
+                played.amounts[first:last].copy(),
+                asked,
+                round(figures[UTILITY] * ONE),
+                figures[NOISE],
+            )
+
+    def retract(self, keys: Iterable[int]) -> None:
+        for key in keys:
+            if entry := self._entries.pop(key, None):
+                _add(self._sums, entry.accounts, entry.amounts, -1)
+
+    def sums(self) -> Int64s:
+        """A row of COLUMNS per corpus session."""
+        return self._sums.take(self._accounts, axis=0)
+
+    def overall(self) -> Overall:
+        entries = self._entries.values()
+        return Overall(
+            queries=sum(entry.queries for entry in entries),
+            utility=sum(entry.utility for entry in entries),
+            noise=math.fsum(entry.noise for entry in entries),
+        )
+
+
+@compiled
+def _add(sums: Int64s, accounts: Int32s, amounts: Int64s, sign: int) -> None:
+    for entry in range(len(accounts)):
+        row, amount = sums[np.uint32(accounts[entry])], amounts[entry]
+        square = float(amount) ** 2 / 2.0**12 / 2.0**LOW_BITS
+        high = math.floor(square)
+        row[SUM] += sign * amount
+        row[SQUARES_HIGH] += sign * high
+        row[SQUARES_LOW] += sign * math.ceil((square - high) * 2.0**LOW_BITS)
+        row[SUPPORT] += sign

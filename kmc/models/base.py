@@ -1,0 +1,64 @@
+"""What the engine needs from a recommender."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from kmc.arrays import Floats, Int64s
+from kmc.columns import hash_ids, offsets_of
+from kmc.corpus import Change
+from kmc.kernel.game import Queries
+from kmc.sessions import Sessions
+from kmc.settings import Settings
+from kmc.validation import Validation
+
+
+class Model(ABC):
+    """A recommender fitted to one corpus, with the queries that validate it. Never modified.
+
+    A model also gives the compiled bodies of `retrieve` and `fill_rows` for its index type.
+    """
+
+    def __init__(self, corpus: Sessions, settings: Settings, validation: Validation) -> None:
+        self.corpus = corpus
+        self.settings = settings
+        self.validation = validation
+
+    @property
+    def item_ids(self) -> pa.Array:
+        return self.validation.sessions.item_ids
+
+    @cached_property
+    def queries(self) -> Queries:
+        asking = self.validation.sessions
+        counts, cut, end = self._cuts()
+        return Queries(
+            items=asking.items.copy(),
+            first=offsets_of(counts),
+            start=asking.offsets,
+            own=self.validation.own,
+            key=hash_ids(asking.ids),
+            cut=cut,
+            end=end,
+        )
+
+    @abstractmethod
+    def _cuts(self) -> tuple[Int64s, Int64s, Int64s]:
+        """Each validation session's number of queries, and each query's `cut` and `end`."""
+
+    @abstractmethod
+    def index(self, workers: int) -> Any:
+        """The NamedTuple of arrays that its compiled functions take, with fresh working memory."""
+
+    @abstractmethod
+    def most_entries(self, candidates: int) -> int:
+        """A bound on the entries of any game of so many candidates."""
+
+    @abstractmethod
+    def disturbance(self, before: Self, change: Change) -> Floats:
+        """Per validation session, roughly the share of its neighbourhoods that changed.
+
+        It may be 0 only if every game of that session is certain to be as it was `before`.
+        """

@@ -1,0 +1,57 @@
+"""The sparse index of a click log: from sessions to items, and from items to recent sessions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmc.arrays import Int32s, Int64s
+from kmc.columns import offsets_of
+from kmc.jit import compiled
+from kmc.sessions import Sessions
+
+
+class Postings(NamedTuple):
+    offsets: Int64s  # session p holds the distinct items `items[offsets[p]:offsets[p + 1]]`
+    items: Int32s
+    starts: Int64s  # item i is held by `sessions[starts[i]:ends[i]]`, the most recent first
+    ends: Int64s
+    sessions: Int32s
+
+
+def recent_postings(corpus: Sessions, items: int, depth: int) -> Postings:
+    """Index a corpus, keeping the `depth` most recent sessions of each item. O(clicks)."""
+    offsets, distinct = np.zeros_like(corpus.offsets), np.empty_like(corpus.items)
+    holders = np.zeros(items, dtype=np.int32)
+    _distinct(
+        corpus.offsets, corpus.items, np.full(items, -1, np.int32), offsets, distinct, holders
+    )
+    starts = offsets_of(np.minimum(holders, depth))
+    postings = Postings(offsets, distinct, starts, starts.copy(), np.empty(starts[-1], np.int32))
+    _post(postings)
+    return postings
+
+
+@compiled
+def _distinct(
+    bounds: Int64s, clicks: Int32s, seen_in: Int32s, offsets: Int64s, items: Int32s, holders: Int32s
+) -> None:
+    count = np.uint64(0)
+    for session in range(len(bounds) - 1):
+        for click in range(np.uint64(bounds[session]), np.uint64(bounds[session + 1])):
+            item = np.uint32(clicks[click])
+            new = seen_in[item] != session
+            seen_in[item], items[count] = session, item
+            holders[item] += new
+            count += np.uint64(new)
+        offsets[session + 1] = count
+
+
+@compiled
+def _post(postings: Postings) -> None:
+    offsets, items, starts, ends, sessions = postings
+    for session in range(len(offsets) - 2, -1, -1):
+        for entry in range(np.uint64(offsets[session]), np.uint64(offsets[session + 1])):
+            item = np.uint32(items[entry])
+            if ends[item] < starts[item + 1]:
+                sessions[np.uint64(ends[item])] = session
+                ends[item] += 1

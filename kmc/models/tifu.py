@@ -1,0 +1,152 @@
+"""TIFU-kNN: the next basket, from a user's own history and the nearest other users'."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from kmc.arrays import Floats, Int32s, Int64s
+from kmc.columns import run_starts
+from kmc.corpus import Change
+from kmc.jit import implements, inner
+from kmc.kernel.game import CANDIDATES, Game, fill_rows, retrieve
+from kmc.models.base import Model
+from kmc.models.histories import VECTOR_ONE, Vectors, user_vectors
+
+_SCORE_ONE = 2**30  # the most that k rows can add up to
+
+
+class TifuIndex(NamedTuple):
+    m: int
+    own_share: float  # what a vector's amounts are multiplied by in a row
+    neighbour_share: float
+    users: Vectors
+    buyers: Vectors  # the transpose
+    norms: Int64s  # squared
+    # Working memory, with a row per worker.
+    distances: Int64s  # by user
+    nearest: Int32s  # a heap with the farthest on top
+
+
+class Tifu(Model):
+    @cached_property
+    def _matrices(self) -> tuple[Vectors, Vectors, Int64s]:
+        asked = np.zeros(len(self.corpus), dtype=bool)
+        if self.validation.rolling:
+            asked[self.validation.own] = True
+        users = user_vectors(self.corpus, asked, self.settings)
+        norms = np.zeros(len(self.corpus), dtype=np.int64)
+        np.add.at(norms, users.rows, users.amounts.astype(np.int64) ** 2)
+        return users, users.transposed(len(self.item_ids)), norms
+
+    def _cuts(self) -> tuple[Int64s, Int64s, Int64s]:
+        """Each given basket is a query; in the window, each user's last."""
+        asking = self.validation.sessions
+        owner = np.repeat(np.arange(len(asking)), asking.lengths)
+        cut = np.flatnonzero(
+            run_starts(owner << 32 | (0 if asking.steps is None else asking.steps))
+        )
+        end = np.append(cut, len(owner))[1:]
+        if self.validation.rolling:
+            last = end == asking.offsets[owner[cut] + 1]
+            cut, end = cut[last], end[last]
+        return np.bincount(owner[cut], minlength=len(asking)), cut, end
+
+    def index(self, workers: int) -> TifuIndex:
+        m, own = min(self.settings.m, len(self.corpus)), self.settings.own_weight
+        scale = _SCORE_ONE / VECTOR_ONE / self.settings.k
+        return TifuIndex(
+            m,
+            own * scale,
+            (1 - own) * scale,
+            *self._matrices,
+            distances=np.empty((workers, len(self.corpus) + 16), dtype=np.int64),
+            nearest=np.empty((workers, m + 16), dtype=np.int32),
+        )
+
+    def most_entries(self, candidates: int) -> int:
+        offsets = self._matrices[0].offsets
+        longest = int(np.diff(offsets).max(initial=0))
+        return (candidates + 1) * longest + min(candidates * longest, int(offsets[-1]))
+
+    def disturbance(self, before: Self, change: Change) -> Floats:
+        """Any user can be near any other, even with no item in common, so all are disturbed."""
+        share = (len(change.left) + len(change.arrived)) / max(len(self.corpus), 1)
+        return np.full(len(self.validation.own), share)
+
+
+@implements(retrieve, TifuIndex)
+def _retrieve(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+    """The m nearest users, the more recent first among equals. O(users + shared purchases)."""
+    own, users, buyers = queries.own[v], index.users, index.buyers
+    distances, nearest = index.distances[worker], index.nearest[worker]
+    for user in range(len(index.norms)):  # |a - b|² = |b|² - 2 a·b, plus a constant
+        distances[user] = index.norms[user]
+    if own >= 0:
+        for entry in range(users.offsets[own], users.offsets[own + 1]):
+            item, twice = users.columns[entry], 2 * np.int64(users.amounts[entry])
+            for bought in range(
+                np.uint64(buyers.offsets[item]), np.uint64(buyers.offsets[item + 1])
+            ):
+                distances[np.uint32(buyers.columns[bought])] -= twice * buyers.amounts[bought]
+    n = 0
+    for user in range(len(index.norms) - 1, -1, -1):
+        if user == own:
+            continue
+        if n < index.m:
+            nearest[n] = user
+            n += 1
+            if n == index.m or user == (own == 0):
+                for top in range(n // 2, -1, -1):
+                    _sink(nearest, n, top, distances)
+        elif distances[user] < distances[nearest[0]]:
+            nearest[0] = user
+            _sink(nearest, n, 0, distances)
+    game.size[CANDIDATES] = n
+    for last in range(n - 1, -1, -1):
+        game.candidates[last], nearest[0] = nearest[0], nearest[last]
+        _sink(nearest, last, 0, distances)
+
+
+@inner
+def _sink(heap: Int32s, size: int, place: int, distances: Int64s) -> None:
+    user = heap[place]
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += child + 1 < size and _farther(heap[child + 1], heap[child], distances)
+        if not _farther(heap[child], user, distances):
+            break
+        heap[place], place = heap[child], child
+    heap[place] = user
+
+
+@inner
+def _farther(one: int, other: int, distances: Int64s) -> bool:
+    gap = distances[np.uint32(one)] - distances[np.uint32(other)]
+    return bool(2 * gap + (one < other) > 0)
+
+
+@implements(fill_rows, TifuIndex)
+def _fill_rows(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+    """Each neighbour brings alpha × own + (1 - alpha) × itself.
+
+    The rows of a coalition add up to its size times the prediction, which ranks items the same.
+    """
+    n, own = game.size[CANDIDATES], queries.own[v]
+    entry = 0
+    for c in range(n):
+        game.bounds[c] = entry
+        entry = _append(index.users, own, index.own_share, game, entry)
+        entry = _append(index.users, game.candidates[c], index.neighbour_share, game, entry)
+    game.bounds[n] = entry
+    game.bounds[n + 1] = _append(index.users, own, index.own_share, game, entry)
+
+
+@inner
+def _append(users: Vectors, user: int, share: float, game: Game, entry: int) -> int:
+    if user >= 0:
+        for held in range(users.offsets[user], users.offsets[user + 1]):
+            game.items[entry] = users.columns[held]
+            game.amounts[entry] = np.rint(share * users.amounts[held])
+            entry += game.amounts[entry] > 0
+    return entry
