@@ -8,7 +8,7 @@ import msgspec
 
 from kmc.read.ids import Unusable
 from kmc.read.layout import Layout
-from kmc.read.records import Click, Delete, Mapper
+from kmc.read.records import UNTIMED, Click, Delete, Mapper
 from kmc.read.times import LATEST, iso
 
 __all__ = ["REASONS", "Click", "Decoder", "Delete", "Rejected"]
@@ -25,7 +25,6 @@ REASONS = (
     "bad_time",
     "future_time",
 )
-UNTIMED = -(2**62)  # stands for a time that the record does not state
 _LATEST_SECONDS = LATEST // 1_000_000
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from kmc.errors import InputError
 from kmc.read.conditions import one_of
 from kmc.read.fields import Field, Fields, resolve
 from kmc.read.ids import Unusable, as_id, as_text, joined
@@ -16,6 +17,7 @@ Record = dict[str, Any]
 Scope = tuple[Any, ...]  # a record, then one element of each list on the way to an item
 Getter = Callable[[Scope], Any]
 
+UNTIMED = -(2**62)  # stands for a time that the record does not state
 MAPPED = "kmc"  # marks an event that `kmcd replay` has already mapped and filtered
 _SPLIT_SUFFIX = 20  # room for the "@time" that a gap adds to a session id
 
@@ -32,12 +34,14 @@ class Mapper:
 
     def __init__(self, layout: Layout, baskets: bool, fields: Fields | None = None) -> None:
         """`fields` is given for the rows of a table, which are clicks and nothing else."""
+        if baskets and layout.gap_micros:
+            raise InputError("a gap splits sessions, not users' baskets: set it to 0")
         self.layout = layout
         self.baskets = baskets
         self.clock = Clock(layout.time_format)
         self.table = None if fields is None else _shapes(fields)
-        self._is_click = one_of((layout.events or ("*",)) + layout.trusted)
-        self._is_trusted = one_of(layout.trusted)
+        self.is_click = one_of((layout.events or ("*",)) + layout.trusted)
+        self.is_trusted = one_of(layout.trusted)
         self._shapes_for = lru_cache(maxsize=256)(self._resolve)
         self._mapped: Mapper | None = None
 
@@ -59,8 +63,8 @@ class Mapper:
             session = as_id(shape.session(scope), "user" if self.baskets else "session", limit)
             basket = as_id(shape.basket(scope), "basket", limit) if self.baskets else None
             ids = [as_id(item, "item", limit) for item in items]
-            time = self._time(shape.time(scope), untimed)
-            if shape.fields.time_offset and time != untimed:
+            time = self._time(stated := shape.time(scope), untimed)
+            if shape.fields.time_offset and stated is not None:
                 time = self.clock.checked(time + offset_micros(shape.time_offset(scope)), time)
             clicks += [(session, item, time, basket, trusted) for item in ids]
         return clicks
@@ -96,9 +100,9 @@ class Mapper:
             trusted = False
             if self.layout.events or self.layout.trusted:
                 kind = shape.event(scope)
-                if not self._is_click(kind):
+                if not self.is_click(kind):
                     continue
-                trusted = self._is_trusted(kind)
+                trusted = self.is_trusted(kind)
             for get, holds in shape.where:
                 if not holds(get(scope)):
                     break

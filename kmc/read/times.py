@@ -148,7 +148,9 @@ def iso(micros: int) -> str:
 def _readings(text: str) -> dict[str, int]:
     """Each way to read a date, keyed by the order that it assumes, or "" if it needs none."""
     words = " ".join(re.findall(r"\w+", _WEEKDAY.sub("", text)))
-    readings = {}
+    readings: dict[str, int] = {}
+    if words.count(" ") != 2:
+        return readings
     for order, pattern in (*(("", clear) for clear in _CLEAR_DATES), *_ORDERED_DATES.items()):
         with suppress(ValueError):
             readings[order] = _since_epoch(datetime.strptime(words, pattern))

@@ -1,0 +1,218 @@
+"""CSV with any separator.
+
+DuckDB sniffs the dialect and reads a regular file. It refuses ragged rows and mixed line ends
+(its lenient mode shifts and drops cells in silence), and it does not number lines. For those,
+and to copy rows as they are, the standard library's reader walks the same dialect.
+"""
+
+import csv
+import glob
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmc.errors import InputError
+from kmc.read.files import File
+
+Refuse = Callable[[str, str], None]  # takes a place and a cause
+
+BATCH_ROWS = 1 << 17
+_HEAD_ROWS = 50  # how far down the header may be
+_UNDECODED = re.compile("[\udc80-\udcff]")
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+
+
+class Irregular(Exception):
+    """The file has to be read again, with `careful` set."""
+
+
+class Row(NamedTuple):
+    line: int  # where it starts
+    cells: list[str]
+    text: str  # as in the file, line end included
+    problem: str | None = None
+
+
+class Delimited:
+    """A delimited file whose cells are all text. Blank rows and repeated headers are no rows."""
+
+    def __init__(
+        self,
+        file: File,
+        separator: str | None,
+        header: bool | None,
+        fit: Callable[[Sequence[str]], int],
+    ) -> None:
+        """The header is the first row that `fit` rates highest; if None, only one above 0."""
+        self.file = file
+        self.name = file.name
+        self.careful = not file.is_utf8 or file.compression == "bz2"
+        self.separator, self._escape = _sniff(file, separator)
+        with closing(self._walk()) as rows:
+            head = [row for row in islice(rows, _HEAD_ROWS) if "".join(row.cells).strip()]
+        if head and (_UNDECODED.search(head[0].text) or "\0" in head[0].text):
+            raise InputError(f"{self.name} is not {file.encoding} text: give its --encoding")
+        width = Counter(len(row.cells) for row in head).most_common(1)[0][0] if head else 0
+        best = max(head, key=lambda row: (fit(row.cells), len(row.cells) >= width), default=None)
+        self.header = best if best and (header or (header is None and fit(best.cells))) else None
+        self._names = [cell.strip() for cell in self.header.cells] if self.header else [""] * width
+        self._needed = max((at + 1 for at, name in enumerate(self._names) if name), default=width)
+        self.columns = [
+            name if name and self._names.count(name) == 1 else f"{name} {at}".strip()
+            for at, name in enumerate(self._names, 1)
+        ]
+        self._skip = self.header.line if self.header else 0
+        self.careful |= any('"' in row.text for row in head if row.line < self._skip)
+        self.careful |= any("\n" in name for name in self._names)
+
+    def describe(self) -> str:
+        header = f"header on line {self.header.line}" if self.header else "no header"
+        return f"text separated by {self.separator!r}, {header}"
+
+    def batches(self, columns: Sequence[str], refuse: Refuse) -> Iterator[pa.RecordBatch]:
+        """The sound rows; the others go to `refuse`. Raises Irregular, unless careful."""
+        if not self.careful:
+            yield from self._scan(columns)
+            return
+        positions = [self.columns.index(name) for name in columns]
+        rows = self._sound_rows(refuse)
+        while chunk := [row.cells for row in islice(rows, BATCH_ROWS)]:
+            arrays = [pa.array([cells[at] for cells in chunk], pa.string()) for at in positions]
+            yield pa.record_batch(arrays, names=list(columns))
+
+    def places(self, indexes: Sequence[int]) -> list[str]:
+        """Where the rows at these ascending positions of `batches` are."""
+        sound = islice(self._sound_rows(lambda *_: None), indexes[-1] + 1)
+        wanted = set(indexes)
+        return [f"{self.name}, line {row.line}" for at, row in enumerate(sound) if at in wanted]
+
+    def _sound_rows(self, refuse: Refuse) -> Iterator[Row]:
+        for row, is_data in self.everything():
+            if is_data and row.problem:
+                refuse(f"{self.name}, line {row.line}", row.problem)
+            elif is_data:
+                yield row
+
+    def everything(self) -> Iterator[tuple[Row, bool]]:
+        """All of the file in order, and whether each part is a row of data."""
+        width, names = len(self.columns), self._names
+        for row in self._walk():
+            cells = row.cells
+            if row.line <= self._skip or not (row.problem or "".join(cells).strip()):
+                yield row, False
+                continue
+            if row.problem:
+                pass
+            elif cells[0].strip("\ufeff ") == names[0] and names[1:] == _trimmed(cells[1:]):
+                yield row, False
+                continue
+            elif len(cells) < self._needed or "".join(cells[width:]).strip():
+                row = row._replace(problem=f"there are {len(cells)} cells instead of {width}")
+            elif not row.text.isascii() and _UNDECODED.search(row.text):
+                row = row._replace(problem=f"this is not {self.file.encoding}: give the --encoding")
+            elif len(cells) < width:
+                cells += [""] * (width - len(cells))
+            yield row, True
+
+    def _walk(self) -> Generator[Row]:
+        dialect: dict[str, Any] = {
+            "delimiter": self.separator,
+            "escapechar": "\\" if self._escape == "\\" else None,
+            "skipinitialspace": True,
+        }
+        lines: list[str] = []
+        with self.file.text() as text:
+            reader = csv.reader((lines.append(line) or line for line in text), **dialect)  # type: ignore[func-returns-value]
+            start = 1
+            try:
+                for cells in reader:
+                    problem = _open_quote(lines, dialect) if len(lines) > 1 else None
+                    yield Row(start, cells, "".join(lines), problem)
+                    start += len(lines)
+                    lines.clear()
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.name}, line {start}: {error}; is a quote left open?"
+                ) from None
+
+    def _scan(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        positions = [self.columns.index(name) for name in columns]
+        options = {
+            "auto_detect": False,
+            "header": False,
+            "hive_partitioning": False,
+            "skiprows": self._skip,
+            "sep": self.separator,
+            "quotechar": '"',
+            "escapechar": self._escape,
+            "compression": self.file.compression or "none",
+            "columns": {f"c{at}": "VARCHAR" for at in range(len(self.columns))},
+        }
+        try:
+            with _connect() as database:
+                table = database.read_csv(glob.escape(str(self.file.path)), **options)  # type: ignore[arg-type]
+                chosen = table.select(*(f"c{at}" for at in positions))
+                for batch in chosen.to_arrow_reader(BATCH_ROWS):
+                    if _may_hold_non_data(batch, [self._names[at] for at in positions]):
+                        raise Irregular
+                    yield batch.rename_columns(list(columns))
+        except (duckdb.Error, pa.ArrowException, OSError, UnicodeError):
+            raise Irregular from None
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    """Without extensions DuckDB cannot reach the network. It writes no files either."""
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": "",
+        }
+    )
+
+
+def _sniff(file: File, separator: str | None) -> tuple[str, str]:
+    """The separator and the character that escapes a quote."""
+    with tempfile.TemporaryDirectory(prefix="kmc-") as folder, _connect() as database:
+        sample = Path(folder, "sample.csv")
+        lines = file.head().splitlines()
+        sample.write_text("\n".join(lines[:-1] if len(lines) > 200 else lines), "utf-8", "replace")
+        given = "" if separator is None else f", sep=chr({ord(separator)})"
+        try:
+            [(found, escape)] = database.sql(
+                f"SELECT Delimiter, Escape FROM sniff_csv({duckdb.ConstantExpression(str(sample))},"
+                f" all_varchar=true, null_padding=true, strict_mode=false{given})"
+            ).fetchall()
+        except duckdb.Error:
+            found, escape = ",", '"'
+    return separator or found, "\\" if escape == "\\" else '"'
+
+
+def _may_hold_non_data(batch: pa.RecordBatch, names: list[str]) -> bool:
+    """Whether a row is blank, or repeats the header, as far as these columns show."""
+    for at, name in enumerate(names):
+        cells = pc.utf8_trim(batch.column(at), " \t\xa0\ufeff").fill_null("")
+        batch = batch.filter(pc.or_(pc.equal(cells, ""), pc.equal(cells, name)))
+    return len(batch) > 0
+
+
+def _open_quote(lines: list[str], dialect: dict[str, Any]) -> str | None:
+    """A cell may span lines, but a stray quote must not swallow the rows after it."""
+    try:
+        next(csv.reader(lines, strict=True, **dialect))
+    except csv.Error:
+        return f"a quote is not closed, which takes in the next {len(lines) - 1:,} lines"
+    return None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]

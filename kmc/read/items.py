@@ -1,0 +1,123 @@
+"""Small tables about items: a list of them, their weights, and their names."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+
+import msgspec
+
+from kmc.errors import InputError
+from kmc.read.delimited import Delimited
+from kmc.read.fields import USUAL, listed, simple, usual
+from kmc.read.ids import Unusable, as_id, as_text, shown
+from kmc.read.layout import Layout
+from kmc.read.scan import as_records
+from kmc.read.sources import JsonLines, Source, Table, open_all
+
+_ITEM = (*USUAL["item"], "id")
+_WEIGHT = ("weight", "margin value score price")
+_NAME = ("name itemname productname", "title label", "description")
+_HEADINGS = set(" ".join(_ITEM).split())
+
+_Row = tuple[str, dict[str, object]]  # its place, and its cells by name
+
+
+def read_items(source: Source) -> frozenset[str]:
+    """The ids in a table's item column, in a file of one id a line, or in a collection."""
+    if isinstance(source, set | frozenset | list | tuple):
+        return frozenset(_id("the item list", item) for item in source)
+    return frozenset(item for _, item, _ in _entries(source, None))
+
+
+def read_item_weights(source: Source) -> dict[str, float]:
+    """Each item's weight, from columns such as `item_id,weight` or from a mapping."""
+    weights: dict[str, float] = {}
+    for place, item, value in _entries(source, ("weight", _WEIGHT)):
+        try:
+            weight = float(str(value))
+        except ValueError:
+            weight = math.nan
+        if not math.isfinite(weight):
+            raise InputError(f"{place}: the weight {shown(value)} is not a number such as 1.5")
+        if weights.setdefault(item, weight) != weight:
+            raise InputError(f"{place}: item {shown(item)} already has another weight")
+    return weights
+
+
+def read_catalogue(source: Source) -> dict[str, str]:
+    """Each item's first name, from columns such as `item_id,name` or from a mapping."""
+    names: dict[str, str] = {}
+    for _, item, value in _entries(source, ("name", _NAME)):
+        if name := as_text(value):
+            names.setdefault(item, name)
+    return names
+
+
+def _entries(
+    source: Source, second: tuple[str, Sequence[str]] | None
+) -> Iterator[tuple[str, str, object]]:
+    """Each row's place, its item and, if asked for, its value in a second column."""
+    if isinstance(source, Mapping):
+        yield from (("the mapping", _id("the mapping", key), source[key]) for key in source)
+        return
+    roles = [("item", _ITEM), *([second] if second else [])]
+    chosen: dict[tuple[str, ...], list[str]] = {}
+    for part in open_all(source, Layout(), None, _fit):
+        for place, row in _json_rows(part) if isinstance(part, JsonLines) else _table_rows(part):
+            names = tuple(row)
+            if names not in chosen:
+                chosen[names] = _choose(part.name, names, roles)
+            yield place, _id(place, row[chosen[names][0]]), row[chosen[names][-1]]
+    if not chosen:
+        raise InputError(
+            f"{source if isinstance(source, str | PathLike) else 'the frame'} is empty"
+        )
+
+
+def _fit(cells: Sequence[str]) -> int:
+    return any(simple(cell) in _HEADINGS for cell in cells)
+
+
+def _choose(name: str, names: Sequence[str], roles: list[tuple[str, Sequence[str]]]) -> list[str]:
+    """A column for each role: by its usual name, or in order if there are no other columns."""
+    try:
+        found = [usual(role, groups, names) for role, groups in roles]
+    except Unusable as problem:
+        raise InputError(f"{name}: {problem.detail}") from None
+    taken = [str(field[0][0][0]) if field else None for field in found]
+    if None in taken and len(names) != len(roles):
+        role = roles[taken.index(None)][0]
+        raise InputError(f"{name}: no {role} column among {listed(names)}")
+    spare = (one for one in names if one not in taken)
+    return [one or next(spare) for one in taken]
+
+
+def _table_rows(table: Table) -> Iterator[_Row]:
+    if isinstance(table, Delimited):
+        for row, is_data in table.everything():
+            place = f"{table.name}, line {row.line}"
+            if is_data and row.problem:
+                raise InputError(f"{place}: {row.problem}")
+            if is_data:
+                yield place, dict(zip(table.columns, row.cells, strict=False))
+        return
+    batches = table.batches(table.columns, lambda *_: None)
+    for number, record in enumerate((one for batch in batches for one in as_records(batch)), 1):
+        yield f"{table.name}, row {number}", record
+
+
+def _json_rows(lines: JsonLines) -> Iterator[_Row]:
+    for noun, number, text in lines.records():
+        place = f"{lines.name}, {noun} {number}"
+        try:
+            record = msgspec.json.decode(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{place}: not valid JSON ({error})") from None
+        yield place, record if isinstance(record, dict) else {"item": record}
+
+
+def _id(place: str, value: object) -> str:
+    try:
+        return as_id(value, "item", 2**31)
+    except Unusable as problem:
+        raise InputError(f"{place}: {problem.detail}") from None
