@@ -1,0 +1,114 @@
+# `critical` means that flags have stopped or data was lost: page. `warning` can wait for the morning.
+# Every worker reads every event, so input is compared across workers with max, never summed.
+groups:
+  - name: kmcd-service
+    rules:
+      - alert: KmcdDown
+        expr: absent(up{job="kmcd"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker answers.
+          runbook: docs/runbook.md#kmcddown
+
+      - alert: KmcdNotPublishing
+        expr: |
+          count by (job) (kmcd_publisher)
+          unless max by (job) (kmcd_last_published_timestamp_seconds) > time() - 300
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers run, but none publishes flags or summaries.
+          runbook: docs/runbook.md#kmcdnotpublishing
+
+      - alert: KmcdWorkerUnhealthy
+        expr: up{job="kmcd"} == 0 or kmcd_healthy == 0 or kmcd_broker_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker is down, stalled or cut off from Kafka.
+          runbook: docs/runbook.md#kmcdworkerunhealthy
+
+      - alert: KmcdWorkersDiverged
+        expr: max by (job) (kmcd_diverged) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers have read the same events but hold different sessions.
+          runbook: docs/runbook.md#kmcdworkersdiverged
+
+      - alert: KmcdLagging
+        # Over a minute's worth of events behind, and no closer than ten minutes ago.
+        expr: |
+          kmcd_lag_events > 1000 + 60 * sum without (outcome) (rate(kmcd_events_total[5m]))
+          and delta(kmcd_lag_events[10m]) >= 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A worker is behind the interactions topic and is not catching up.
+          runbook: docs/runbook.md#kmcdlagging
+
+      - alert: KmcdInputGap
+        # A gap is usually found at start, before the first scrape, so that no increase is seen.
+        expr: |
+          increase(kmcd_input_gaps_total[1h]) > 0
+          or (kmcd_input_gaps_total > 0 and process_start_time_seconds > time() - 3600)
+        labels: {severity: critical}
+        annotations:
+          summary: Events left the interactions topic before a worker read them.
+          runbook: docs/runbook.md#kmcdinputgap
+
+      - alert: KmcdValuesStale
+        expr: max by (job) (kmcd_stalest_value_seconds) > 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Valuation does not keep up with the traffic.
+          runbook: docs/runbook.md#kmcdvaluesstale
+
+  - name: kmcd-data
+    interval: 1m
+    rules:
+      - alert: KmcdDeadLetters
+        expr: |
+          max by (job) (
+            sum without (reason) (rate(kmcd_dead_letters_total[10m]))
+            / sum without (outcome) (rate(kmcd_events_total[10m]))
+          ) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of events are rejected.
+          runbook: docs/runbook.md#kmcddeadletters
+
+      - alert: KmcdFlagSpike
+        # Silent for the first six hours, while there is no usual rate to compare with.
+        expr: |
+          sum by (job) (increase(kmcd_flag_changes_total{change="raised"}[15m])) > 20
+          and sum by (job) (rate(kmcd_flag_changes_total{change="raised"}[15m]))
+            > 5 * sum by (job) (rate(kmcd_flag_changes_total{change="raised"}[6h] offset 15m))
+          and count by (job) (kmcd_flag_changes_total offset 6h)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Sessions are being flagged at five times the usual rate.
+          runbook: docs/runbook.md#kmcdflagspike
+
+      - alert: KmcdModelQualityFalling
+        expr: |
+          avg_over_time(max by (job) (kmcd_model_score)[1h:1m])
+            < 0.85 * avg_over_time(max by (job) (kmcd_model_score)[1d:5m] offset 1h)
+          and max by (job) (kmcd_validation_queries) >= 1000
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The model's metric is 15% below its mean of the past day.
+          runbook: docs/runbook.md#kmcdmodelqualityfalling
+
+      - alert: KmcdFlagsHurt
+        expr: max by (job) (kmcd_flag_effect{bound="high"}) < 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Dropping the flagged sessions makes recommendations worse on later traffic.
+          runbook: docs/runbook.md#kmcdflagshurt
