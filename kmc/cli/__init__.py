@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kmc.cli.program import run_program
 
-COMMANDS = ("value", "evaluate", "synth")
+COMMANDS = ("value", "evaluate", "inspect", "synth")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -169,5 +169,7 @@ def _judge(log: Log, layout: Layout, name: str, stopped: bool) -> None:
     if not log.usable and not log.deletes:
         cause = f": the filters exclude {log.filtered:,} rows" if log.filtered else ""
         raise InputError(f"{name or 'the source'} has no usable rows{cause}")
+    if log.by_row and (layout.time or layout.gap_micros):
+        raise InputError(f"{log.untimed}: the time is missing, as in all rows: name it with --time")
     if log.by_row and layout.time is None and not log.baskets:
         logger.warning("%s has no times, so its rows are taken to be in order", name)

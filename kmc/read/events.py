@@ -11,7 +11,7 @@ from kmc.read.layout import Layout
 from kmc.read.records import UNTIMED, Click, Delete, Mapper
 from kmc.read.times import LATEST, iso
 
-__all__ = ["REASONS", "Click", "Decoder", "Delete", "Rejected"]
+__all__ = ["REASONS", "Click", "Decoder", "Delete", "Rejected", "Verdict"]
 
 REASONS = (
     "empty",
@@ -31,6 +31,9 @@ _LATEST_SECONDS = LATEST // 1_000_000
 class Rejected(NamedTuple):
     reason: str  # one of REASONS
     detail: str
+
+
+Verdict = list[Click] | Delete | Rejected
 
 
 class _Plain(msgspec.Struct, gc=False):
@@ -57,9 +60,7 @@ class Decoder:
         self._decode_any = msgspec.json.Decoder().decode
         self._now = 0
 
-    def decode(
-        self, value: bytes | None, timestamp_ms: int | None = None
-    ) -> list[Click] | Delete | Rejected:
+    def decode(self, value: bytes | None, timestamp_ms: int | None = None) -> Verdict:
         """The verdict on a Kafka record; no clicks if a filter excludes it. Never raises.
 
         The verdict depends on the record alone, unless its Kafka timestamp is itself in the
@@ -91,10 +92,13 @@ class Decoder:
                 sent = self._now
         if latest > sent + self._max_ahead:
             when = iso(min(latest, LATEST))
-            return Rejected("future_time", f"the time {when} is too far in the future")
+            return Rejected(
+                "future_time",
+                f"the time {when} is too far ahead (max_ahead): is the clock or its zone wrong?",
+            )
         return found
 
-    def parse(self, value: bytes, untimed: int) -> list[Click] | Delete | Rejected:
+    def parse(self, value: bytes, untimed: int) -> Verdict:
         """`decode` without the limits of a stream, as for a line of a file."""
         try:
             if self._is_plain:

@@ -40,7 +40,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     max_id_length: int = 512
     max_event_bytes: int = 262_144  # Kafka events only
-    max_ahead: float | str = "1d"
+    max_ahead: float | str = "15m"
 
     def __post_init__(self) -> None:
         for name in ("events", "trusted", "where"):

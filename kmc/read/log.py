@@ -1,5 +1,6 @@
 """What has been read so far: the usable clicks, and an account of every other row."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kmc.read.events import Rejected, Verdict
 from kmc.read.fields import Fields, spell
 from kmc.read.records import UNTIMED, Click, Delete
 from kmc.read.times import EARLIEST
@@ -32,6 +34,7 @@ class Log:
     problems: list[str] = field(default_factory=list)
     untimed: str | None = None  # the first place that has no time
     fields: dict[str, list[str]] = field(default_factory=dict)  # by role, where it was found
+    names: dict[str, None] = field(default_factory=dict)  # all columns or keys, in order
     inputs: list[str] = field(default_factory=list)
     by_row: bool = False  # whether the order of the rows stands in for times
     _open_deletes: list[tuple[str, int]] = field(default_factory=list)  # with the batches above
@@ -50,18 +53,37 @@ class Log:
         batch = pa.RecordBatch.from_pydict(columns, schema=self.schema)
         self.batches.append(batch if keep is None else batch.filter(keep))
 
-    def add_clicks(self, clicks: list[Click], rows: list[int]) -> None:
+    def add_verdicts(self, verdicts: Iterable[Verdict]) -> list[int]:
+        """Take in one row for each. Returns the numbers of those that are unusable."""
+        clicks: list[Click] = []
+        rows: list[int] = []
+        bad = []
+        for found in verdicts:
+            if isinstance(found, Rejected):
+                bad.append(self.rows)
+            elif isinstance(found, Delete) and found.time != UNTIMED:
+                self.deletes.append(found)
+            elif isinstance(found, Delete):
+                self._add_clicks(clicks, rows)
+                clicks, rows = [], []
+                self._open_deletes.append((found.session, len(self.batches)))
+            elif found:
+                clicks += found
+                rows += [self.rows] * len(found)
+                self.usable += 1
+            else:
+                self.filtered += 1
+            self.rows += 1
+        self._add_clicks(clicks, rows)
+        self.bad += len(bad)
+        return bad
+
+    def _add_clicks(self, clicks: list[Click], rows: list[int]) -> None:
         if clicks:
             names = ("session", "item", "time", "basket", "trusted")
             self.add_columns(
                 {**dict(zip(names, zip(*clicks, strict=True), strict=True)), "row": rows}
             )
-
-    def add_delete(self, delete: Delete) -> None:
-        if delete.time == UNTIMED:
-            self._open_deletes.append((delete.session, len(self.batches)))
-        else:
-            self.deletes.append(delete)
 
     def refuse(self, place: str, cause: str) -> None:
         self.bad += 1
@@ -71,7 +93,8 @@ class Log:
         if len(self.problems) < EXAMPLES:
             self.problems.append(f"{place}: {cause}")
 
-    def found(self, fields: Fields) -> None:
+    def found(self, fields: Fields, names: Iterable[str]) -> None:
+        self.names |= dict.fromkeys(names)
         for role, one in fields.roles().items():
             places = self.fields.setdefault(role, [])
             if spell(one) not in places:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from kmc.errors import InputError
 from kmc.read import vectors
 from kmc.read.delimited import BATCH_ROWS, Delimited
-from kmc.read.events import Decoder, Rejected
+from kmc.read.events import Decoder, Rejected, Verdict
 from kmc.read.fields import Field, Fields, listed, not_found, resolve, simple
 from kmc.read.ids import Unusable
 from kmc.read.layout import Layout
@@ -20,6 +20,7 @@ from kmc.read.log import EXAMPLES, Log
 from kmc.read.records import MAPPED, UNTIMED, Click, Delete, Mapper
 from kmc.read.sources import JsonLines, Table
 
+_SURVEYED = 1000  # records of a JSON file whose keys are looked at
 _TIME_LIKE = re.compile(r"time|^date|date$|stamp|^ts\d*$|^when$")
 
 
@@ -42,7 +43,7 @@ def table_mapper(table: Table, layout: Layout, baskets: bool) -> Mapper:
 def scan_table(table: Table, mapper: Mapper, log: Log, enough: Callable[[], bool]) -> None:
     assert mapper.table is not None
     fields = mapper.table[0].fields
-    log.found(fields)
+    log.found(fields, table.columns)
     if not fields.time and log.untimed is None:
         log.untimed = table.name
     by_column = all(len(one) == 1 for one in fields.used()) and all(
@@ -55,8 +56,7 @@ def scan_table(table: Table, mapper: Mapper, log: Log, enough: Callable[[], bool
         if by_column and not any(pa.types.is_nested(kind) for kind in batch.schema.types):
             bad = _add_columns(batch, fields, mapper, log)
         else:
-            bad = _add_records((verdict(mapper, row) for row in as_records(batch)), log)
-        log.bad += len(bad)
+            bad = log.add_verdicts(verdict(mapper, row) for row in as_records(batch))
         for row in bad[: EXAMPLES - len(examples)]:
             [record] = as_records(batch.slice(row - log.rows + len(batch), 1))
             found = verdict(mapper, record)
@@ -70,43 +70,40 @@ def scan_table(table: Table, mapper: Mapper, log: Log, enough: Callable[[], bool
 
 def scan_json(lines: JsonLines, decoder: Decoder, log: Log, enough: Callable[[], bool]) -> None:
     """The daemon's own decoder reads the lines, so a file and a topic cannot disagree."""
-    layout = decoder.mapper.layout
-    sample: list[dict[str, Any]] = []
 
-    def verdicts() -> Iterator[list[Click] | Delete | Rejected]:
+    def verdicts() -> Iterator[Verdict]:
         for noun, number, text in lines.records():
             found = decoder.parse(text, UNTIMED)
             if isinstance(found, Rejected):
                 log.name_problem(f"{lines.name}, {noun} {number}", found.detail)
             elif log.untimed is None and _lacks_time(found):
                 log.untimed = f"{lines.name}, {noun} {number}"
-            if len(sample) < 1000 and found:
-                with suppress(Unusable):
-                    if isinstance(record := decoder.record(text), dict):
-                        sample.append(record)
             yield found
 
-    usable = log.usable
+    usable, rows = log.usable, -1
     stream = verdicts()
-    while not enough():
-        before = log.rows
-        bad = _add_records(islice(stream, BATCH_ROWS), log)
-        log.bad += len(bad)
-        if log.rows == before:
-            break
-    keys = list(dict.fromkeys(key for record in sample for key in record))
-    resolved = []
-    for record in sample:
+    while log.rows > rows and not enough():
+        rows = log.rows
+        log.add_verdicts(islice(stream, BATCH_ROWS))
+    keys, seen = survey(decoder, (text for *_, text in islice(lines.records(), _SURVEYED)), log)
+    for role, given in seen[0].absent if seen and log.usable == usable else ():
+        if all((role, given) in fields.absent for fields in seen):
+            raise InputError(f"{lines.name}: {not_found(role, given, keys, 'field')}")
+    if seen and not any(fields.time for fields in seen):
+        _require_no_time(lines.name, decoder.mapper.layout, seen[0], keys)
+
+
+def survey(decoder: Decoder, values: Iterable[bytes], log: Log) -> tuple[list[str], list[Fields]]:
+    """The keys of some JSON records, and where their fields are, which the log is told."""
+    shapes: dict[tuple[str, ...], Fields] = {}
+    for value in values:
         with suppress(Unusable):
-            resolved.append(decoder.mapper.fields(record))
-            log.found(resolved[-1])
-    if resolved and not any(MAPPED in record for record in sample):
-        for role, given in resolved[0].absent:
-            never = all((role, given) in fields.absent for fields in resolved)
-            if never and (log.usable == usable or role == "time"):
-                raise InputError(f"{lines.name}: {not_found(role, given, keys, 'field')}")
-        if not any(fields.time for fields in resolved):
-            _require_no_time(lines.name, layout, resolved[0], keys)
+            record = decoder.record(value)
+            if isinstance(record, dict) and MAPPED not in record:
+                shapes[tuple(record)] = decoder.mapper.fields(record)
+    for keys, fields in shapes.items():
+        log.found(fields, keys)
+    return list(dict.fromkeys(key for keys in shapes for key in keys)), list(shapes.values())
 
 
 def tidy(batch: pa.RecordBatch, table: Table) -> pa.RecordBatch:
@@ -125,7 +122,7 @@ def as_records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
         ) from None
 
 
-def verdict(mapper: Mapper, row: dict[str, Any]) -> list[Click] | Delete | Rejected:
+def verdict(mapper: Mapper, row: dict[str, Any]) -> Verdict:
     """Of a table's row. Unlike an event, it has no other time than its own to fall back on."""
     try:
         found = mapper.read(row, UNTIMED)
@@ -150,29 +147,6 @@ def _require_no_time(name: str, layout: Layout, fields: Fields, names: list[str]
             f"{name}: no time of a usual name among {listed(names)}: name it with --time"
             + ("" if layout.gap_micros else ", or go by the order of the rows with --no-time")
         )
-
-
-def _add_records(verdicts: Iterable[list[Click] | Delete | Rejected], log: Log) -> list[int]:
-    """Returns the numbers of the unusable rows."""
-    clicks: list[Click] = []
-    rows: list[int] = []
-    bad = []
-    for found in verdicts:
-        if isinstance(found, Rejected):
-            bad.append(log.rows)
-        elif isinstance(found, Delete):
-            log.add_clicks(clicks, rows)
-            clicks, rows = [], []
-            log.add_delete(found)
-        elif found:
-            clicks += found
-            rows += [log.rows] * len(found)
-            log.usable += 1
-        else:
-            log.filtered += 1
-        log.rows += 1
-    log.add_clicks(clicks, rows)
-    return bad
 
 
 def _add_columns(batch: pa.RecordBatch, fields: Fields, mapper: Mapper, log: Log) -> list[int]:
@@ -202,4 +176,5 @@ def _add_columns(batch: pa.RecordBatch, fields: Fields, mapper: Mapper, log: Log
         columns["trusted"] = vectors.holds(parts(fields.event), mapper.is_trusted)
     log.add_columns(columns, None if usable.all() else usable)
     log.usable += int(usable.sum())
+    log.bad += int((~usable).sum())
     return list(rows[~usable].tolist())
