@@ -1,0 +1,1 @@
+"""Understanding values and acting on them. docs/analysis.md is the manual."""

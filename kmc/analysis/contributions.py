@@ -1,0 +1,95 @@
+"""A session's value, taken apart into what it contributed to each query."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmc.arrays import Bools, Floats, Int64s
+from kmc.columns import offsets_of
+from kmc.kernel.game import Queries
+from kmc.kernel.play import ONE
+from kmc.kernel.rules import make_rules
+from kmc.kernel.runner import play
+from kmc.models import Model
+from kmc.models.vmis import PREFIX, Vmis
+
+
+class Contributions(NamedTuple):
+    """One session's non-zero contributions, in the order of the model's queries."""
+
+    queries: Int64s
+    amounts: Floats  # they add up to its value
+    by_asker: Floats  # their non-zero sums per validation session
+
+
+def contributions(
+    model: Model, positions: Int64s, iterations: int, threads: int | None = None
+) -> list[Contributions]:
+    """Replay, once for all these corpus sessions, the games that they may take part in.
+
+    A game is seeded by its validation session and prefix, so these are the valuation's own games.
+    """
+    reached = np.zeros(len(model.queries.cut), dtype=bool)
+    for position in positions:
+        reached |= _may_be_candidate(model, position)
+    chosen = np.flatnonzero(reached)
+    rules = make_rules(model.settings, iterations, model.item_ids)
+    wanted = np.zeros(len(model.corpus), dtype=bool)
+    wanted[positions] = True
+    found = [np.empty((3, 0), dtype=np.int64)]
+    for played in play(model, apart(model.queries, chosen), rules, np.arange(len(chosen)), threads):
+        entries = np.flatnonzero(wanted[played.sessions])
+        games = played.asked[np.searchsorted(played.bounds, entries, "right") - 1]
+        found.append(np.stack([played.sessions[entries], chosen[games], played.amounts[entries]]))
+    sessions, queries, amounts = np.concatenate(found, axis=1)
+    scale = rules.unit / ONE / max(len(reached), 1)
+    result = []
+    for position in positions:
+        own = sessions == position
+        asker = askers(model.queries, queries[own])
+        sums = np.bincount(asker, amounts[own])
+        real = np.abs(sums) > np.bincount(asker) / 2  # each amount was rounded by up to a half
+        result.append(Contributions(queries[own], amounts[own] * scale, sums[real] * scale))
+    return result
+
+
+def askers(queries: Queries, chosen: Int64s) -> Int64s:
+    """The validation session that asks each chosen query."""
+    return np.searchsorted(queries.first, chosen, "right") - 1
+
+
+def apart(queries: Queries, chosen: Int64s) -> Queries:
+    """The chosen queries, each as a validation session of its own."""
+    asker = askers(queries, chosen)
+    return queries._replace(
+        first=np.arange(len(chosen) + 1),
+        start=queries.start[asker],
+        own=queries.own[asker],
+        key=queries.key[asker],
+        cut=queries.cut[chosen],
+        end=queries.end[chosen],
+    )
+
+
+def _may_be_candidate(model: Model, position: int) -> Bools:
+    """Per query; False only where the session is certain to be no candidate.
+
+    In VMIS-kNN it must share an item with the prefix, and no item of the prefix may have filled
+    its postings with more recent sessions.
+    """
+    queries, corpus = model.queries, model.corpus
+    if not isinstance(model, Vmis):
+        return np.ones(len(queries.cut), dtype=bool)
+    held = np.zeros(len(model.item_ids), dtype=bool)
+    held[corpus.items[corpus.offsets[position] : corpus.offsets[position + 1]]] = True
+    postings, crowded = model.postings, np.zeros_like(held)
+    full = np.flatnonzero(postings.ends[: len(held)] - postings.starts[:-1] > model.settings.m)
+    crowded[full] = postings.sessions[postings.ends[full] - 1] > position
+    opening = np.repeat(queries.start[: len(queries.own)], np.diff(queries.first))
+    opening = np.maximum(opening, queries.cut - PREFIX)
+
+    def in_prefix(marked: Bools) -> Bools:
+        so_far = offsets_of(marked[queries.items])
+        return so_far[queries.cut] > so_far[opening]
+
+    return in_prefix(held) & ~in_prefix(crowded)
