@@ -1,3 +1,5 @@
+import sys
+
 from kmcd.cli import main
 
-main()
+sys.exit(main())

@@ -1,4 +1,4 @@
-"""Kafka clients with the configured TLS and SASL. Making one raises KafkaError if no broker answers."""
+"""Kafka clients with the configured TLS and SASL. Without a broker, they raise KafkaError."""
 
 import ssl
 from typing import Any

@@ -45,7 +45,7 @@ class Kafka(Struct, frozen=True):
     password: Secret | None = None
     partitions: Count = 4
     replication: Count | None = None
-    shards: Count = 32
+    shards: Annotated[int, Meta(ge=2, le=1024)] = 32
     session_timeout_seconds: Annotated[float, Meta(ge=0.5, le=25)] = 10
 
     def __post_init__(self) -> None:
@@ -203,7 +203,7 @@ def _read(path: Path) -> dict[str, Any]:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in document.items():
         if isinstance(value, dict):
             values |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -1,11 +1,10 @@
 """The `kmcd` command."""
 
-import argparse
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib.util import find_spec
 
-from kmc.errors import InputError
+from kmc.cli.program import run_program
 from kmcd.errors import DaemonError
 
 COMMANDS = {
@@ -23,23 +22,15 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="kmcd", description="Keep a stream of clicks valued.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, path in COMMANDS.items():
-        try:
-            module = import_module(path)
-        except ModuleNotFoundError:
-            continue
-        purpose = (module.__doc__ or "").splitlines()[0]
-        command = commands.add_parser(name, help=purpose, description=module.__doc__)
-        module.configure(command)
-        command.set_defaults(command=module.run)
-    args = parser.parse_args(argv)
+def main(arguments: Sequence[str] | None = None) -> int:
+    description = "Keep the sessions in a Kafka stream valued, and publish the harmful ones."
+    commands = {name: path for name, path in COMMANDS.items() if find_spec(path)}
     try:
-        args.command(args)
-    except (InputError, DaemonError) as error:
+        return run_program("kmcd", description, commands, arguments)
+    except Exception as error:
+        from kafka.errors import KafkaError
+
+        if not isinstance(error, DaemonError | KafkaError):
+            raise
         print(f"kmcd: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except KeyboardInterrupt:
-        sys.exit(130)
+        return 1

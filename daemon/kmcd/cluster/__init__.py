@@ -1,0 +1,1 @@
+"""How workers share the valuation: a consumer group, and two topics of their own."""

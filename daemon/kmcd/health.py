@@ -1,0 +1,126 @@
+"""How the daemon is doing: its status, its gauges, and the watchdog."""
+
+import time
+from typing import Any
+
+from kmcd import telemetry
+from kmcd.config import Config
+from kmcd.errors import DaemonError
+from kmcd.ingest.intake import Intake
+from kmcd.messages import Status
+from kmcd.state import State
+from kmcd.store.clicks import ClickStore
+from kmcd.store.database import Database
+from kmcd.store.outbox import FlagStore, LetterStore
+
+GIVE_UP_AFTER = 3  # times `stall_seconds`
+
+
+class Health:
+    def __init__(
+        self,
+        config: Config,
+        state: State,
+        database: Database,
+        store: ClickStore,
+        flags: FlagStore,
+        letters: LetterStore,
+        intake: Intake,
+    ) -> None:
+        self._limit, self._state, self._database = config.rounds.stall_seconds, state, database
+        self._store, self._flags, self._letters, self._intake = store, flags, letters, intake
+        self._worker = database.worker_id()
+        self._awake_since = time.monotonic()
+
+    def watch(self) -> None:
+        """Stop a daemon that is alive but stuck, so that whatever runs it starts it again."""
+        checked = time.monotonic()
+        while self._state.threads.pause(0.5):
+            if time.monotonic() - checked > 5:  # the whole process was suspended
+                self._awake_since = time.monotonic()
+            checked = time.monotonic()
+            if not self._lag():
+                self._state.threads.beat("ingest")
+            if stuck := self.stalled(GIVE_UP_AFTER):
+                seconds = GIVE_UP_AFTER * self._limit
+                raise DaemonError(f"no progress in {' and '.join(stuck)} for {seconds:g} s")
+
+    def stalled(self, times: int = 1) -> list[str]:
+        """The parts without progress. Time spent without Kafka does not count."""
+        state, now = self._state, time.monotonic()
+        excused = max(self._awake_since, state.broker_missed) if state.broker_up else now
+        beats = state.threads.beats
+        return [
+            part
+            for part in ("ingest", "rounds", "publisher")
+            if now - max(beats.get(part, 0), excused) > times * self._limit
+        ]
+
+    def status(self) -> Status:
+        state, progress = self._state, self._store.progress
+        corpus, report, assignment = state.corpus, state.report, state.assignment
+        summary = state.receipt.summary
+        elsewhere = summary.flags if summary else 0
+        return Status(
+            worker=self._worker,
+            phase=self._phase(),
+            ready=self._phase() == "ready",
+            stalled=self.stalled(),
+            broker_up=state.broker_up,
+            uptime_seconds=time.monotonic() - state.started,
+            events=dict(self._intake.counts),
+            offsets=progress.position.offsets,
+            lag=self._lag(),
+            gaps=len(progress.gaps),
+            sessions=len(corpus) if corpus else 0,
+            clicks=len(corpus.items) if corpus else 0,
+            store_bytes=self._database.size(),
+            rounds=state.rounds,
+            backlog=report.backlog if report else 0,
+            shards=list(assignment.shards) if assignment else [],
+            shard_count=assignment.of if assignment else 0,
+            publisher=state.publishing,
+            flags=len(self._flags.standing) if state.leads else elsewhere,
+            outbox=(len(self._flags.outbox) if state.leads else 0) + self._letters.waiting,
+            summary=summary,
+        )
+
+    def metrics(self) -> bytes:
+        state, status = self._state, self.status()
+        corpus, report = state.corpus, state.report
+        gauges = {
+            telemetry.lag: status.lag,
+            telemetry.broker_up: status.broker_up,
+            telemetry.store_bytes: status.store_bytes,
+            telemetry.outbox.labels("flags"): len(self._flags.outbox) if state.leads else 0,
+            telemetry.outbox.labels("dead-letters"): self._letters.waiting,
+            telemetry.healthy: not status.stalled,
+            telemetry.ready: status.ready,
+            telemetry.sessions: status.sessions,
+            telemetry.clicks: status.clicks,
+            telemetry.items: len(corpus.item_ids) if corpus else 0,
+            telemetry.backlog: status.backlog,
+            telemetry.stalest: report.stalest_seconds if report else 0,
+            telemetry.publisher: status.publisher,
+            telemetry.shards_owned: len(status.shards),
+            telemetry.shards: status.shard_count,
+            telemetry.diverged: state.diverged,
+        }
+        for gauge, value in gauges.items():
+            gauge.set(value)
+        return telemetry.exposition(publishing=state.leads and state.has_published)
+
+    def _phase(self) -> Any:
+        state, report = self._state, self._state.report
+        steps = {
+            "loading": state.corpus is not None,
+            "waiting for Kafka": state.extent is not None,
+            "catching up": state.caught_up,
+            "joining": state.assignment is not None,
+            "valuing": report is not None and report.complete,
+        }
+        return next((phase for phase, done in steps.items() if not done), "ready")
+
+    def _lag(self) -> int:
+        extent = self._state.extent
+        return self._store.progress.position.behind(extent.end) if extent else 0

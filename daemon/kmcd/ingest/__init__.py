@@ -1,0 +1,1 @@
+"""From the interactions topic into the store."""

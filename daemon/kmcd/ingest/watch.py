@@ -1,0 +1,115 @@
+"""Keeps an eye on Kafka: whether it answers, and what the interactions topic holds."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition
+from kafka.admin import OffsetSpec
+from kafka.errors import KafkaError
+
+from kmcd import clients, topics
+from kmcd.config import Config
+from kmcd.logs import Throttle
+from kmcd.state import Extent, State
+from kmcd.store.clicks import ClickStore
+from kmcd.store.database import Database
+from kmcd.store.progress import Position
+
+COMMIT_SECONDS = 5
+log = logging.getLogger(__name__)
+
+
+class _LatestComplaint(logging.Handler):
+    """kafka-python logs why it cannot connect (a refused password, say), and raises a timeout."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "failed" in (message := record.getMessage()) and "Unable to bootstrap" not in message:
+            self.text = message
+
+
+class Watch:
+    def __init__(
+        self, config: Config, state: State, database: Database, store: ClickStore, worker: str
+    ) -> None:
+        self._config, self._state, self._database, self._store = config, state, database, store
+        self._topic = config.topic("interactions")
+        self._group = config.topic(f"ingest.{worker}")
+        self._admin: KafkaAdminClient | None = None
+        self._lock = threading.Lock()
+        self._warning = Throttle()
+        self._complaint = _LatestComplaint()
+        connections = logging.getLogger("kafka.net.manager")
+        connections.addHandler(self._complaint)
+        connections.propagate = connections.isEnabledFor(logging.WARNING)
+        connections.setLevel(logging.WARNING)
+
+    def run(self) -> None:
+        commit = Throttle(COMMIT_SECONDS)
+        while True:
+            if self.probe() and commit.due():
+                self._commit()
+            if not self._state.threads.pause(1):
+                return
+
+    def probe(self) -> Extent | None:
+        """Ask Kafka now, from any thread. None if it does not answer."""
+        state = self._state
+        with self._lock:
+            try:
+                state.extent = self._ask()
+            except KafkaError as error:
+                self._lost(error)
+                return None
+            if not state.broker_up:
+                log.info("Connected to Kafka at %s", self._config.brokers)
+                state.broker_up, self._warning, self._complaint.text = True, Throttle(), ""
+            return state.extent
+
+    def _lost(self, error: KafkaError) -> None:
+        self._state.broker_up, self._state.broker_missed = False, time.monotonic()
+        if self._warning.due():
+            cause = self._complaint.text or error
+            log.warning("Waiting for Kafka at %s: %s", self._config.brokers, cause)
+        if self._admin:
+            self._admin.close()
+            self._admin = None
+
+    def _ask(self) -> Extent:
+        admin = self._admin = self._admin or clients.admin(self._config, request_timeout_ms=5000)
+        names = [self._config.topic(name) for name in topics.SETTINGS]
+        found = {topic["name"]: topic for topic in admin.describe_topics(names)}
+        if any(topic["error_code"] for topic in found.values()):
+            topics.create_missing(self._config, admin)
+            found = {topic["name"]: topic for topic in admin.describe_topics(names)}
+        described = found[self._topic]
+        partitions = [
+            TopicPartition(self._topic, it["partition_index"]) for it in described["partitions"]
+        ]
+
+        def position(which: OffsetSpec) -> Position:
+            asked = dict.fromkeys(partitions, which)
+            answers = admin.list_partition_offsets(asked, "read_committed", timeout_ms=5000)
+            return Position(_id(described), {tp.partition: it.offset for tp, it in answers.items()})
+
+        flags = _id(found[self._config.topic("flags")])
+        return Extent(position(OffsetSpec.EARLIEST), position(OffsetSpec.LATEST), flags)
+
+    def _commit(self) -> None:
+        """Show the stored offsets to Kafka's lag monitors. The daemon never reads them back."""
+        offsets = {
+            TopicPartition(self._topic, partition): OffsetAndMetadata(offset, "", -1)
+            for partition, offset in self._store.progress.position.offsets.items()
+        }
+        self._database.sync()
+        with self._lock, suppress(KafkaError):
+            if self._admin and offsets:
+                self._admin.alter_group_offsets(self._group, offsets)
+
+
+def _id(topic: dict[str, Any]) -> str:
+    return str(topic.get("topic_id") or topic["name"])

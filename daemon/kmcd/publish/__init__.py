@@ -1,0 +1,1 @@
+"""From values to the flags, metrics and dead-letters topics."""

@@ -1,0 +1,77 @@
+"""Published flags are alerts with memory: which to raise, and which to clear.
+
+A flag is raised by the same rule as the `flagged` column. It then stands, whatever that column
+says, until the session recovers, expires or is deleted.
+"""
+
+import time
+import uuid
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from kmc.columns import lookup, texts
+from kmcd.config import Config
+from kmcd.messages import Flag, Reason
+from kmcd.state import View
+from kmcd.store.clicks import ClickStore
+from kmcd.store.progress import BEFORE_ALL
+
+ITEMS_SHOWN = 500  # keeps a message within Kafka's default size at the longest ids
+MICROS = 1e6
+
+
+class Judge:
+    def __init__(self, config: Config, store: ClickStore) -> None:
+        self._store = store
+        self._splits = config.input.gap_micros is not None
+
+    def changes(self, view: View, standing: Mapping[str, Flag]) -> list[Flag]:
+        """At most one change for each session."""
+        corpus, values, flags = view.corpus, view.values, list(standing.values())
+        # Where each standing flag's session is in the corpus, if anywhere.
+        which = lookup(corpus.ids, texts(list(standing)))
+        held = np.flatnonzero(which >= 0)
+        positions = dict(zip(which[held].tolist(), held.tolist(), strict=True))
+
+        changes = []
+        for number, flag in enumerate(flags):
+            position = positions.get(number)
+            first = None if position is None else corpus.times[corpus.offsets[position]] / MICROS
+            if first is None or first > flag.last_click:  # none of what was flagged is left
+                changes.append(self._gone(flag))
+            elif position is not None and values.recovered[position]:
+                changes.append(_describe(view, position, "recovered"))
+        new = np.flatnonzero(values.flagged & (which < 0))
+        return changes + [_describe(view, position, None) for position in new.tolist()]
+
+    def _gone(self, flag: Flag) -> Flag:
+        key = flag.session_id.rpartition("@")[0] if self._splits else flag.session_id
+        erased = self._store.record(key).erased
+        deleted = erased != BEFORE_ALL and erased / MICROS >= flag.last_click
+        return replace(
+            flag,
+            id=uuid.uuid4().hex,
+            state="cleared",
+            reason="deleted" if deleted else "expired",
+            time=time.time(),
+            items=[],
+        )
+
+
+def _describe(view: View, position: int, reason: Reason | None) -> Flag:
+    corpus, values = view.corpus, view.values
+    return Flag(
+        id=uuid.uuid4().hex,
+        session_id=corpus.ids[position].as_py(),
+        state="cleared" if reason else "raised",
+        reason=reason,
+        time=time.time(),
+        value=float(values.value[position]),
+        stderr=float(values.stderr[position]),
+        support=int(values.support[position]),
+        items=corpus.clicks(position)[:ITEMS_SHOWN],
+        clicks=int(corpus.lengths[position]),
+        last_click=float(corpus.last_times[position] / MICROS),
+    )

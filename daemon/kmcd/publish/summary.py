@@ -1,0 +1,79 @@
+"""A round in figures, for the metrics topic and for Prometheus."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from kmcd import telemetry
+from kmcd.messages import Flag, Summary
+from kmcd.state import View
+
+QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+FLAP_SECONDS = 3600
+
+
+class Summarist:
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+        self._recovered: dict[str, float] = {}  # sessions, and when, for as long as a flap counts
+
+    def summarise(self, view: View, changes: Sequence[Flag], standing: int) -> Summary:
+        now, values, reports = time.time(), view.values, view.reports
+        raised = [flag.session_id for flag in changes if flag.state == "raised"]
+        self._recovered = {
+            session: when for session, when in self._recovered.items() if now - when < FLAP_SECONDS
+        } | {flag.session_id: now for flag in changes if flag.reason == "recovered"}
+        return Summary(
+            time=now,
+            metric=self._metric,
+            score=float(values.score),
+            iterations=values.iterations,
+            queries=values.queries,
+            sessions=view.own.sessions,
+            clicks=view.own.clicks,
+            negative=int(np.count_nonzero(values.value < 0)),
+            positive=int(np.count_nonzero(values.value > 0)),
+            workers=len(reports),
+            valued=sum(report.valued for report in reports),
+            backlog=sum(report.backlog for report in reports),
+            stalest_seconds=max(report.stalest_seconds for report in reports),
+            seconds=max(report.seconds for report in reports),
+            offsets=view.position.offsets,
+            reflected=view.reflected.offsets,
+            settled=view.settled,
+            flags=standing,
+            raised=len(raised),
+            cleared=len(changes) - len(raised),
+            flapped=sum(session in self._recovered for session in raised),
+            effect=view.effect,
+        )
+
+
+def expose(summary: Summary, view: View) -> None:
+    """Set the metrics that describe the values as a whole."""
+    telemetry.last_published.set(summary.time)
+    telemetry.workers.set(summary.workers)
+    telemetry.score.set(summary.score)
+    telemetry.queries.set(summary.queries)
+    telemetry.flags.set(summary.flags)
+    telemetry.flaps.inc(summary.flapped)
+    zero = summary.sessions - summary.negative - summary.positive
+    signs = {"negative": summary.negative, "zero": zero, "positive": summary.positive}
+    for sign, count in signs.items():
+        telemetry.signs.labels(sign).set(count)
+    moved = view.values.value[view.values.value != 0]
+    quantiles = np.quantile(moved if len(moved) else [0], QUANTILES)
+    for quantile, value in zip(QUANTILES, quantiles, strict=True):
+        telemetry.value_quantile.labels(quantile).set(value)
+    effect = summary.effect
+    telemetry.effect_sessions.set(effect.sessions if effect else 0)
+    if effect is None:
+        telemetry.effect.clear()
+        return
+    for bound, value in {
+        "estimate": effect.difference,
+        "low": effect.low,
+        "high": effect.high,
+    }.items():
+        telemetry.effect.labels(bound).set(value)

@@ -1,0 +1,99 @@
+"""Turns the workers' partial sums into values, once they cover every shard."""
+
+import logging
+import time
+
+from kmc.engine import Engine
+from kmcd.cluster.admission import SEED_FROM_BACKUP
+from kmcd.cluster.notices import Report
+from kmcd.cluster.shares import Exchange
+from kmcd.messages import Effect
+from kmcd.state import State, View
+from kmcd.store.outbox import FlagStore
+
+SUSPECT_ROUNDS = 3  # a corpus can be a few events ahead of its offsets for one round
+log = logging.getLogger(__name__)
+
+
+class Merger:
+    """The publishing worker merges every round. The others do only when someone asks them."""
+
+    def __init__(self, state: State, engine: Engine, exchange: Exchange, flags: FlagStore) -> None:
+        self._state, self._engine, self._exchange, self._flags = state, engine, exchange, flags
+        self._effect: Effect | None = None
+        self._seen: Report | None = None
+        self._merged: tuple[object, ...] = ()  # what `state.view` has its values from
+        self._suspect = 0
+
+    def merge(self) -> None:
+        state, own = self._state, self._state.report
+        if own is None:
+            return
+        peers = state.peers(own.worker)
+        if own is not self._seen:
+            self._seen = own
+            self._compare(own, peers)
+        if not state.leads and state.demand.until < time.monotonic():
+            state.view, self._merged = None, ()
+            self._exchange.forget()
+            return
+        reports = (own, *peers)
+        if not _cover_every_shard(reports):
+            return
+        began, view = time.monotonic(), state.view
+        if view and view.own is own:
+            # Between rounds, only news that someone waits for is worth a merge.
+            awaited = state.demand.until > began or all(map(own.settles_with, reports))
+            if _outline(view.reports) == _outline(reports) or not awaited:
+                return
+        sources = (self._engine.corpus, own.share, *(peer.share for peer in peers))
+        if not peers:
+            values = self._engine.values()
+        elif view and sources == self._merged:
+            values = view.values
+        elif parts := self._exchange.fetch([peer.share for peer in peers if peer.share]):
+            values = self._engine.values([self._engine.totals(), *parts])
+        else:
+            state.threads.pause(1)
+            return
+        self._merged = sources
+        if state.publishing and not (view and view.own is own):
+            self._measure_effect()
+        state.view = View(self._engine.corpus, values, own, reports, self._effect)
+
+    def _measure_effect(self) -> None:
+        pass
+
+    def _compare(self, own: Report, peers: list[Report]) -> None:
+        others = [peer.worker for peer in peers if own.differs_from(peer)]
+        self._suspect = self._suspect + 1 if others else 0
+        if self._suspect == SUSPECT_ROUNDS:
+            advice = SEED_FROM_BACKUP.format(others[0])
+            log.error("Another worker holds different sessions at the same offsets. %s", advice)
+        self._state.diverged = self._suspect >= SUSPECT_ROUNDS
+
+
+def _cover_every_shard(reports: tuple[Report, ...]) -> bool:
+    """Whether each shard is in exactly one report, with sums to be had, from the same input."""
+    own, *peers = reports
+    shards = sorted(shard for report in reports for shard in report.shards)
+    return (
+        shards == list(range(own.of))
+        and all(report.complete and report.generation == own.generation for report in reports)
+        and all(peer.settings == own.settings for peer in peers)
+        and all(peer.share and _same_history(own, peer) for peer in peers)
+        and (not peers or own.share is not None or not own.shards)
+    )
+
+
+def _same_history(own: Report, peer: Report) -> bool:
+    horizon = max(own.floor.horizon, peer.floor.horizon)
+    mine, theirs = own.progress, peer.progress
+    return not mine.lacks(theirs, horizon) and not theirs.lacks(mine, horizon)
+
+
+def _outline(reports: tuple[Report, ...]) -> dict[str, object]:
+    """What a view takes from its reports that matters to a reader."""
+    return {
+        it.worker: (it.share, it.progress, it.reflected, it.floor, it.backlog) for it in reports
+    }

@@ -1,0 +1,175 @@
+"""RocksDB with typed values, atomic writes, and errors that name their cause."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import rocksdict
+
+from kmcd.errors import DaemonError
+
+FORMAT = 1
+FOLDER = "store"
+
+# The first byte of a key says what it holds.
+FORMAT_KEY = b"#format"
+BASKETS_KEY = b"#baskets"
+PROGRESS_KEY = b"#progress"
+FLOOR_KEY = b"#floor"
+REVISION_KEY = b"#revision"
+OUTBOX_KEY = b"#outbox"
+FLAGS = b"f"
+LETTERS = b"l"
+RECORDS = b"r"
+
+T = TypeVar("T")
+Changes = Mapping[bytes, bytes | None]  # None deletes the key
+pack = msgspec.msgpack.Encoder().encode
+
+
+class StoreLocked(DaemonError):
+    """Another process has the store open."""
+
+
+class Database:
+    """The store in a data directory, which one process at a time can open."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.data_dir = data_dir
+        self._path = data_dir / FOLDER
+        if not (self._path / "CURRENT").exists() and any(self._path.glob("*.sst")):
+            raise self._error("Corruption: the file CURRENT is missing")
+        with self.explained():
+            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._db = rocksdict.Rdict(str(self._path), _options())
+            # Compaction is what takes deleted sessions off the disk.
+            self._db.set_options({"periodic_compaction_seconds": str(24 * 3600)})
+        found = self.pin(FORMAT_KEY, FORMAT)
+        if found != FORMAT:
+            self.close()
+            raise DaemonError(
+                f"the store in {data_dir} has format version {found}, and this kmcd reads version "
+                f"{FORMAT}: run the newer kmcd that wrote it, or use a new data directory"
+            )
+
+    def get(self, key: bytes, kind: type[T], default: T) -> T:
+        (value,) = self.get_many([key])
+        with self.explained():
+            return default if value is None else msgspec.msgpack.decode(value, type=kind)
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        wanted: Any = keys
+        with self.explained():
+            values: Any = self._db.get(wanted)
+        return list(values)
+
+    def pin(self, key: bytes, value: T) -> T:
+        """What `key` holds, which becomes `value` if it holds nothing yet."""
+        if self.get_many([key]) == [None]:
+            self.write({key: pack(value)}, sync=True)
+        return self.get(key, type(value), value)
+
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The entries under a one-byte prefix, in order, from the key `start` on."""
+        with self.explained():
+            cursor = self._db.iter()
+            cursor.seek(max(prefix, start))
+            while cursor.valid() and (key := cursor.key())[:1] == prefix:
+                yield key, cursor.value()
+                cursor.next()
+            cursor.status()  # a damaged block looks like the end until asked
+
+    def write(self, changes: Changes, *, sync: bool = False) -> None:
+        """All of the changes or none. They outlive the process; with `sync`, a power cut too."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in changes.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        options = rocksdict.WriteOptions()
+        options.sync = sync
+        with self.explained():
+            self._db.write(batch, options)
+
+    def sync(self) -> None:
+        with self.explained():
+            self._db.flush_wal(sync=True)
+
+    def checkpoint(self, target: Path) -> None:
+        """A consistent copy, made of hard links where `target` is on the same disk."""
+        with self.explained():
+            rocksdict.Checkpoint(self._db).create_checkpoint(str(target))
+
+    def size(self) -> int:
+        total = 0
+        for entry in os.scandir(self._path):
+            try:
+                total += entry.stat().st_size
+            except FileNotFoundError:  # compacted away just now
+                continue
+        return total
+
+    def worker_id(self) -> str:
+        """This data directory's name in the group. Backups leave it out."""
+        path = self.data_dir / "worker-id"
+        with self.explained():
+            if not path.exists() or not path.read_text():
+                path.write_text(uuid.uuid4().hex[:12])
+            return path.read_text()
+
+    def close(self) -> None:
+        with self.explained():
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn a failure of the disk, of RocksDB or of decoding into a message for the operator."""
+        try:
+            yield
+        except msgspec.DecodeError as error:
+            raise self._error(f"Corruption: {error}") from error
+        except Exception as error:
+            if type(error) is not Exception and not isinstance(error, OSError):
+                raise  # rocksdict raises plain Exceptions; this is something else
+            raise self._error(str(error)) from error
+
+    def _error(self, cause: str) -> DaemonError:
+        store = f"the store in {self.data_dir}"
+        if "lock file" in cause or "lock hold" in cause:
+            return StoreLocked(f"{store} is locked by another kmcd: stop it, or change --data-dir")
+        if "Corruption" in cause:
+            return DaemonError(
+                f"{store} is corrupt ({cause}): move it aside, then restore a backup "
+                "or let kmcd rebuild from Kafka"
+            )
+        return DaemonError(
+            f"cannot use {store} ({cause}): check that its disk is writable and not full; "
+            "kmcd resumes from what was stored"
+        )
+
+
+def _options() -> rocksdict.Options:
+    options = rocksdict.Options(raw_mode=True)
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(10, False)  # most clicks on a new session then read nothing
+    table.set_block_cache(rocksdict.Cache(32 << 20))
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(32 << 20)
+    options.set_max_bytes_for_level_base(128 << 20)
+    options.set_level_compaction_dynamic_level_bytes(True)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(4 << 20)
+    options.set_max_manifest_file_size(16 << 20)
+    return options

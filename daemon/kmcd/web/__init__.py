@@ -1,0 +1,1 @@
+"""HTTP: the daemon's server, and the client that the commands use."""

@@ -1,0 +1,120 @@
+"""Talks to a running daemon."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import IO, Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from kmc.errors import InputError
+from kmcd.config import Config, split_address
+from kmcd.errors import DaemonError
+from kmcd.messages import Flag, Status
+
+T = TypeVar("T")
+STARTING_SECONDS = 15  # how long `wait` allows a daemon to start listening
+PLAIN_SECONDS = 30  # how long it may take to come up with any values, without `wait`
+
+
+class NotYet(DaemonError):
+    """The daemon is there, and may be able to answer later."""
+
+
+class Unreachable(DaemonError):
+    """Nothing listens, or the connection broke."""
+
+
+class Client:
+    """Every method raises DaemonError if the daemon cannot answer."""
+
+    def __init__(self, config: Config) -> None:
+        self._address = config.http
+        host, self._port = split_address(config.http)
+        self._host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self._headers = {}
+        if config.token:
+            self._headers["Authorization"] = f"Bearer {config.token.text}".encode()
+
+    def status(self) -> Status:
+        return self._decode("/status", Status)
+
+    def flags(self) -> list[Flag]:
+        """The flags that stand, lowest value first."""
+        return self._decode("/flags", list[Flag])
+
+    def explanation(self, session_id: str) -> bytes:
+        return self._read("/explain", session=session_id)
+
+    def backup(self, out: IO[bytes]) -> None:
+        with self._get("/backup") as response:
+            shutil.copyfileobj(response, out)
+
+    def values(
+        self,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        on_delay: Callable[[str], None] = lambda reason: None,
+    ) -> Any:
+        """The values as an Arrow table. With `wait`, they reflect all events sent so far."""
+        began, told = time.monotonic(), ""
+        query: dict[str, str] = {}
+        limit = PLAIN_SECONDS if timeout is None and not wait else timeout
+        while True:
+            try:
+                if wait and not query:
+                    query = {"through": self._read("/end").decode()}
+                return _table(self._read("/values", **query))
+            except (NotYet, Unreachable) as delay:
+                waited = time.monotonic() - began
+                if isinstance(delay, Unreachable) and not (wait and waited < STARTING_SECONDS):
+                    raise
+                if limit is not None and waited > limit:
+                    raise DaemonError(f"no values after {limit:g} s: {delay}") from None
+                if str(delay) != told and waited > 2:
+                    on_delay(told := str(delay))
+                time.sleep(0.1)
+
+    def _decode(self, path: str, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self._read(path), type=kind)
+        except msgspec.DecodeError:
+            raise DaemonError(f"what answers at {self._address} is not kmcd") from None
+
+    def _read(self, path: str, **query: str) -> bytes:
+        with self._get(path, **query) as response:
+            return response.read()
+
+    @contextmanager
+    def _get(self, path: str, **query: str) -> Iterator[HTTPResponse]:
+        try:
+            with closing(HTTPConnection(self._host, self._port, timeout=300)) as connection:
+                connection.request("GET", f"{path}?{urlencode(query)}", headers=self._headers)
+                response = connection.getresponse()
+                if response.status != HTTPStatus.OK:
+                    reason = response.read(1000).decode(errors="replace").strip()
+                    raise _ERRORS.get(response.status, DaemonError)(reason)
+                yield response
+        except (OSError, HTTPException) as error:
+            raise Unreachable(f"no daemon answers at {self._address}: {error}") from None
+
+
+_ERRORS: dict[int, type[Exception]] = {
+    HTTPStatus.SERVICE_UNAVAILABLE: NotYet,
+    HTTPStatus.BAD_REQUEST: InputError,
+    HTTPStatus.NOT_FOUND: InputError,
+}
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def _table(stream: bytes) -> Any:
+    import pyarrow as pa
+
+    if not stream.endswith(_END_OF_STREAM):  # Arrow would take a stream cut between two batches
+        raise Unreachable("the daemon stopped while sending the values")
+    return pa.ipc.open_stream(stream).read_all()

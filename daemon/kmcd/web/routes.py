@@ -1,0 +1,147 @@
+"""What the daemon answers over HTTP."""
+
+import threading
+import time
+from contextlib import ExitStack
+from http import HTTPStatus
+from typing import IO
+
+import msgspec
+import pyarrow as pa
+from kafka.errors import KafkaError
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from kmcd.cluster.board import read_flags
+from kmcd.config import Config
+from kmcd.errors import DaemonError
+from kmcd.health import Health
+from kmcd.ingest.watch import Watch
+from kmcd.rounds.recipe import Recipe
+from kmcd.state import Demand, State, View
+from kmcd.store import backup
+from kmcd.store.database import Database
+from kmcd.store.outbox import FlagStore
+from kmcd.store.progress import Position
+from kmcd.web.server import TEXT, Query, Refusal, Reply, Routes
+
+HOLD_SECONDS = 3  # how long a request for values waits before the client has to ask again
+NOT_YET = HTTPStatus.SERVICE_UNAVAILABLE
+encode = msgspec.json.encode
+
+
+class Api:
+    def __init__(
+        self,
+        config: Config,
+        state: State,
+        recipe: Recipe,
+        health: Health,
+        watch: Watch,
+        database: Database,
+        flags: FlagStore,
+    ) -> None:
+        self._config, self._state, self._recipe, self._health = config, state, recipe, health
+        self._watch, self._database, self._flags = watch, database, flags
+        self._explaining = threading.Lock()
+        self.public: Routes = {
+            "/healthz": self.healthz,
+            "/readyz": self.readyz,
+            "/metrics": lambda _: Reply(health.metrics(), CONTENT_TYPE_PLAIN_0_0_4),
+            "/status": lambda _: Reply(encode(health.status())),
+        }
+        self.private: Routes = {
+            "/end": self.end,
+            "/values": self.values,
+            "/flags": self.flags,
+            "/explain": self.explain,
+            "/backup": self.backup,
+        }
+
+    def healthz(self, _: Query) -> Reply:
+        if stalled := self._health.stalled():
+            raise Refusal(NOT_YET, f"stalled: {', '.join(stalled)}")
+        return Reply(b"ok\n", TEXT)
+
+    def readyz(self, _: Query) -> Reply:
+        status = self._health.status()
+        if not status.ready:
+            raise Refusal(NOT_YET, status.phase)
+        return Reply(b"ready\n", TEXT)
+
+    def end(self, _: Query) -> Reply:
+        """Where the interactions topic ends now."""
+        extent = self._watch.probe()
+        if extent is None:
+            raise Refusal(NOT_YET, "Kafka does not answer")
+        return Reply(encode(extent.end))
+
+    def values(self, query: Query) -> Reply:
+        """The values as an Arrow stream; with `through`, once they reflect that answer of /end."""
+        try:
+            given = query.get("through")
+            target = None if given is None else msgspec.json.decode(given, type=Position)
+        except msgspec.DecodeError as error:
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"through: {error}") from None
+        table = self._await_view(target).values.table()
+
+        def write(out: IO[bytes]) -> None:
+            with pa.ipc.new_stream(out, table.schema) as stream:
+                stream.write_table(table, max_chunksize=100_000)
+
+        return Reply(write, "application/vnd.apache.arrow.stream")
+
+    def flags(self, _: Query) -> Reply:
+        try:
+            standing = self._flags.standing if self._state.publishing else read_flags(self._config)
+        except KafkaError:
+            raise Refusal(NOT_YET, "Kafka does not answer") from None
+        return Reply(encode(sorted(standing.values(), key=lambda it: (it.value, it.session_id))))
+
+    def explain(self, query: Query) -> Reply:
+        from kmc.analysis.explain import explain
+
+        session, corpus, recipe = query.get("session"), self._state.corpus, self._recipe
+        if session is None:
+            raise Refusal(HTTPStatus.BAD_REQUEST, "name a session: /explain?session=ID")
+        if corpus is None or not self._state.caught_up:
+            raise Refusal(NOT_YET, self._health.status().phase)
+        if corpus.position(session) is None:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"the corpus has no session {session!r}")
+        with self._explaining:  # each builds an index of its own
+            found = explain(corpus, session, recipe.settings, recipe.iterations, recipe.valid)
+        return Reply(encode(found))
+
+    def backup(self, _: Query) -> Reply:
+        stack = ExitStack()
+        try:
+            folder = stack.enter_context(backup.checkpoint(self._database))
+        except DaemonError as error:
+            raise Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)) from None
+
+        def write(out: IO[bytes]) -> None:
+            with stack:
+                backup.write_archive(folder, out)
+
+        return Reply(write, "application/x-tar")
+
+    def _await_view(self, target: Position | None) -> View:
+        state, asked = self._state, time.monotonic()
+        if target and state.extent and target.topic != state.extent.end.topic:
+            raise Refusal(HTTPStatus.CONFLICT, "the interactions topic has been replaced")
+        if state.view and state.leads and target is None:
+            return state.view
+        pending = state.demand.target if state.demand.until > asked else None
+        state.demand = Demand(target or pending, asked + 2 * HOLD_SECONDS)
+        while time.monotonic() - asked < HOLD_SECONDS:
+            if state.diverged:
+                raise Refusal(
+                    HTTPStatus.CONFLICT, "the workers hold different data: see their logs"
+                )
+            view = state.view
+            if view and (target is None or view.reflects(target)):
+                return view
+            time.sleep(0.02)
+        status = self._health.status()
+        if status.lag and target:
+            raise Refusal(NOT_YET, "reading the topic")
+        raise Refusal(NOT_YET, "valuing" if status.ready else status.phase)
