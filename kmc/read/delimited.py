@@ -150,6 +150,7 @@ class Delimited:
             "auto_detect": False,
             "header": False,
             "hive_partitioning": False,
+            "buffer_size": 1 << 22,
             "skiprows": self._skip,
             "sep": self.separator,
             "quotechar": '"',

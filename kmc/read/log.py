@@ -51,7 +51,8 @@ class Log:
 
     def add_columns(self, columns: dict[str, object], keep: object = None) -> None:
         batch = pa.RecordBatch.from_pydict(columns, schema=self.schema)
-        self.batches.append(batch if keep is None else batch.filter(keep))
+        # Either way a copy: one buffer shared with DuckDB would keep all of its batch alive.
+        self.batches.append(pa.concat_batches([batch]) if keep is None else batch.filter(keep))
 
     def add_verdicts(self, verdicts: Iterable[Verdict]) -> list[int]:
         """Take in one row for each. Returns the numbers of those that are unusable."""

@@ -25,7 +25,8 @@ def plain(column: pa.Array) -> pa.Array:
     """Without dictionary encoding, and with text as one type, trimmed."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary.cast(_unviewed(column.type.value_type)).take(column.indices)
-    column = column.cast(_unviewed(column.type))
+    is_whole = pa.types.is_decimal(column.type) and column.type.scale == 0
+    column = column.cast(pa.string() if is_whole else _unviewed(column.type))
     return pc.utf8_trim_whitespace(column) if column.type == pa.string() else column
 
 
@@ -85,6 +86,8 @@ def _common_times(column: pa.Array, clock: Clock) -> Int64s | None:
             return np.where(counts == UNTIMED, UNTIMED, (counts + 500) // 1000)
         scale = _PER_MICROSECOND[column.type.unit]
         return np.where(np.abs(counts) < LATEST // scale, counts * scale, UNTIMED)
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())
     is_text = column.type == pa.string()
     if clock.pattern or not (
         is_text or pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
