@@ -38,6 +38,12 @@ def inner(function: Function) -> Function:
     return _compile(function, _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 
+def inlined(function: Function) -> Function:
+    """As `inner`, for a step of a hot loop: passing tuples of arrays would cost more than it."""
+    options = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return _compile(function, _nrt=False, forceinline=True, **options)
+
+
 def parallel(function: Function) -> Function:
     """Compile a function with a `prange` loop."""
     return _compile(function, parallel=True, no_cfunc_wrapper=True)

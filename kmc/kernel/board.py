@@ -10,22 +10,29 @@ from kmc.jit import inner
 
 class Board(NamedTuple):
     opening: Int32s  # by item: its score from the k best candidates, where each iteration starts
-    scores: Int32s  # by item: its score now
+    scores: Int32s  # by item: its score now (a sweep uses it by row)
     worth: Int64s  # by item: its worth in a metric over listed items
     asked: Int32s  # by item: 1 once it has been played as a target
     held: Int32s  # by row: what it adds to the target's score
+    marks: Int32s  # by state, which is the coalition before each move: the target's score
+    above: Int32s  # by state: how many items score more
+    reach: Int32s  # by state: how many score at least as much
     even: Floats  # by row: the sum of its marginals over the even iterations
     odd: Floats
 
 
 def new_boards(workers: int, candidates: int, items: int) -> Board:
-    by_item, by_row = (workers, items + 16), (workers, candidates + 16)
+    by_item, by_row = (workers, max(items, candidates) + 16), (workers, candidates + 16)
+    by_state = (workers, 3 * candidates + 32)
     return Board(
         opening=np.empty(by_item, dtype=np.int32),
         scores=np.empty(by_item, dtype=np.int32),
         worth=np.empty(by_item, dtype=np.int64),
         asked=np.empty(by_item, dtype=np.int32),
         held=np.empty(by_row, dtype=np.int32),
+        marks=np.zeros(by_state, dtype=np.int32),
+        above=np.zeros(by_state, dtype=np.int32),
+        reach=np.zeros(by_state, dtype=np.int32),
         even=np.empty(by_row),
         odd=np.empty(by_row),
     )

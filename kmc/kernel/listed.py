@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmc.arrays import Int32s, Int64s
-from kmc.jit import inner
+from kmc.jit import inlined, inner
 from kmc.kernel.board import Board, reset
 from kmc.kernel.game import CANDIDATES, ITEMS, Game
 from kmc.kernel.moves import Moves, draw, mix
@@ -44,8 +44,7 @@ def play_listed(
         reset(scores, opening)
         edge, before = first, full
         for move in range(draw(rules, n, mix(key, iteration), moves)):
-            edge = _shift(edge, game, moves.leave[move], -1, scores, worth)
-            edge = _shift(edge, game, moves.enter[move], 1, scores, worth)
+            edge = _shift(edge, game, moves.leave[move], moves.enter[move], scores, worth)
             edge = _settle(edge, scores, worth, cutoff)
             after = _earned(edge, cutoff)
             marginals[moves.leave[move]] += gain * moves.weight[move] * (before - after)
@@ -53,10 +52,13 @@ def play_listed(
     return float(gain * full)
 
 
-@inner
-def _shift(edge: Edge, game: Game, row: int, sign: int, scores: Int32s, worth: Int64s) -> Edge:
+@inlined
+def _shift(edge: Edge, game: Game, leave: int, enter: int, scores: Int32s, worth: Int64s) -> Edge:
+    """Make a move. Both rows go in one loop, since each loop's end is a branch mispredicted."""
     score, above, reach, worth_above, worth_reach = edge
-    for entry in range(game.bounds[row], game.bounds[row + 1]):
+    start, end = np.int64(game.bounds[enter]), np.int64(game.bounds[leave + 1])
+    for step in range(game.bounds[leave] - end, game.bounds[enter + 1] - start):
+        entry, sign = np.uint64(step + (end if step < 0 else start)), 1 | step >> 63
         item = game.items[entry]
         old = scores[item]
         new = old + sign * game.amounts[entry]
@@ -70,27 +72,29 @@ def _shift(edge: Edge, game: Game, row: int, sign: int, scores: Int32s, worth: I
     return Edge(score, above, reach, worth_above, worth_reach)
 
 
-@inner
+@inlined
 def _settle(edge: Edge, scores: Int32s, worth: Int64s, cutoff: int) -> Edge:
     """Move the edge until the cut-off falls on it, or to 1 if too few items score."""
     while edge.above > cutoff or (edge.reach < cutoff and edge.score > 1):
-        mark, lower, higher = np.int32(edge.score), np.int32(1), np.int32(2**31 - 1)
-        for item in range(len(scores)):
-            lower = max(lower, scores[item] if scores[item] < mark else np.int32(1))
-            higher = min(higher, scores[item] if scores[item] > mark else np.int32(2**31 - 1))
-        edge = _tally(scores, worth, np.int64(higher if edge.above > cutoff else lower))
+        sign = np.int32(1 if edge.above > cutoff else -1)
+        flip = np.int32(min(sign, 0))  # inverting the bits reverses the order
+        beyond, step = np.int32((edge.score ^ flip) + 1), np.uint32(2**31 - 1)
+        for item in range(len(scores)):  # scores on the wrong side wrap round to large numbers
+            step = min(step, np.uint32((scores[item] ^ flip) - beyond))
+        edge = _tally(scores, worth, max(edge.score + sign * (step + 1), 1))
     return edge
 
 
 @inner
 def _tally(scores: Int32s, worth: Int64s, score: int) -> Edge:
-    above = reach = worth_above = worth_reach = 0
+    mark, above, reach, worth_above, worth_reach = np.int32(score), np.int32(0), np.int32(0), 0, 0
     for item in range(len(scores)):
-        above += scores[item] > score
-        reach += scores[item] >= score
-        worth_above += worth[item] * (scores[item] > score)
-        worth_reach += worth[item] * (scores[item] >= score)
-    return Edge(score, above, reach, worth_above, worth_reach)
+        above = np.int32(above + (scores[item] > mark))
+        reach = np.int32(reach + (scores[item] >= mark))
+        amount = worth[item]
+        worth_above += amount if scores[item] > mark else 0
+        worth_reach += amount if scores[item] >= mark else 0
+    return Edge(score, np.int64(above), np.int64(reach), worth_above, worth_reach)
 
 
 @inner

@@ -22,6 +22,7 @@ from kmc.kernel.game import (
     renumber,
     score_neighbours,
 )
+from kmc.kernel.grid import BLOCKS, Grid, lay_out
 from kmc.kernel.listed import play_listed
 from kmc.kernel.moves import Moves, mix
 from kmc.kernel.rules import LISTED, NEXT, Rules
@@ -63,7 +64,8 @@ def play_all(shared: Any, stacked: Any, workers: int) -> None:
 def _work(shared: Any, stacked: Any, worker: int) -> None:
     index, queries, rules, results, order, ticket = shared
     game, board = share_of(stacked[0], worker), share_of(stacked[1], worker)
-    moves, tally = share_of(stacked[2], worker), share_of(stacked[3], worker)
+    moves, tally = share_of(stacked[2], worker), share_of(stacked[4], worker)
+    grid = share_of(stacked[3], worker)
     while True:
         turn = next_ticket(ticket)
         if turn >= len(order):
@@ -80,7 +82,7 @@ def _work(shared: Any, stacked: Any, worker: int) -> None:
             if _can_score(rules, game, following):
                 key = mix(mix(queries.key[v], rules.seed), queries.cut[q] - queries.start[v])
                 distinct = _count_distinct(following, tally.seen)
-                figures[UTILITY] += _play(rules, following, distinct, key, game, board, moves)
+                figures[UTILITY] += _play(rules, following, distinct, key, game, board, moves, grid)
                 figures[GAMES_PLAYED] += 1
                 met = _collect(game, board, tally, sessions, met)
         _close(tally, met, rules.iterations, results, v)
@@ -112,12 +114,16 @@ def _play(
     game: Game,
     board: Board,
     moves: Moves,
+    grid: Grid,
 ) -> float:
     renumber(game)
     score_neighbours(game, rules.k, board.opening)
     board.even[: game.size[CANDIDATES] + 2] = 0
     board.odd[: game.size[CANDIDATES] + 2] = 0
     utility = 0.0
+    grid.size[BLOCKS] = -1
+    if rules.sweeps:
+        lay_out(game, board.opening, grid)
     for term in range(len(rules.counts)):
         if rules.counts[term] == LISTED:
             utility += play_listed(rules, term, key, game, board, moves)
@@ -129,7 +135,7 @@ def _play(
             if target >= 0 and not board.asked[target]:
                 board.asked[target] = 1
                 utility += play_target(
-                    rules, discounts, gain[distinct], target, key, game, board, moves
+                    rules, discounts, gain[distinct], target, key, game, board, moves, grid
                 )
     return utility
 

@@ -30,6 +30,7 @@ class Rules(NamedTuple):
     beta: float
     unit: float  # the kernel's utilities are within ±1, and this is what its 1 stands for
     next_only: bool  # whether the next item is all that counts
+    sweeps: bool  # whether laying games out as bitsets is possible and pays; results are the same
     counts: Int64s  # NEXT, REMAINING or LISTED
     cutoffs: Int64s
     discounts: Floats  # [term, r]: the sum of the discounts of ranks 1..r
@@ -64,6 +65,7 @@ def make_rules(settings: Settings, iterations: int, item_ids: pa.Array) -> Rules
     unit = _power_of_two(bound)
     method = METHODS.index(settings.method)
     exact = method == LOO or not iterations
+    permutes = method in (SHAPLEY, BETA) and iterations >= 4
     return Rules(
         k=min(settings.k, settings.m),
         depth=min(settings.k + 1, settings.m) if exact else settings.m,
@@ -74,6 +76,7 @@ def make_rules(settings: Settings, iterations: int, item_ids: pa.Array) -> Rules
         beta=float(settings.beta),
         unit=unit,
         next_only=bool((counts == NEXT).all()),
+        sweeps=bool(permutes and not settings.baskets and (counts != LISTED).any()),
         counts=counts,
         cutoffs=np.array([term.cutoff for term in terms], dtype=np.int64),
         discounts=discounts,

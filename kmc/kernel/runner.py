@@ -12,13 +12,14 @@ from kmc.columns import offsets_of, ragged_take
 from kmc.errors import InputError
 from kmc.kernel.board import new_boards
 from kmc.kernel.game import Queries, new_games
+from kmc.kernel.grid import new_grids
 from kmc.kernel.moves import new_moves
 from kmc.kernel.play import Results, Tally, play_all
 from kmc.kernel.rules import Rules
 from kmc.models.base import Model
 
 _BATCH_ROOM = 6_000_000  # contributions that a batch has room for
-_BATCH_MOVES = 150_000_000  # about a fifth of a second's work for one thread
+_BATCH_MOVES = 60_000_000  # about a fifth of a second's work for one thread
 _ONE_CALLER = threading.Lock()  # numba's workqueue layer aborts the process on a second one
 
 
@@ -56,6 +57,7 @@ def play(
         new_games(workers, candidates, entries, items),
         new_boards(workers, depth, min(entries, items)),
         new_moves(workers, depth),
+        new_grids(workers, depth, min(entries, items)),
         Tally(
             places=np.zeros((workers, corpus_size), dtype=np.int32),
             sums=np.empty((workers, room.max())),

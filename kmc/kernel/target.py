@@ -1,7 +1,7 @@
 """The part of a utility that is one relevant item's discounted rank.
 
-Items are never sorted. Only the numbers of items above and at least level with the target are
-kept, adjusted for each item that a move touches, and recounted when the target's score moves.
+Items are never sorted. The target's score is the *mark*, and its rank follows from the numbers of
+items above the mark and reaching it.
 """
 
 import numpy as np
@@ -10,8 +10,10 @@ from kmc.arrays import Floats, Int32s
 from kmc.jit import inner
 from kmc.kernel.board import Board, reset
 from kmc.kernel.game import CANDIDATES, ITEMS, Game, add_row
+from kmc.kernel.grid import BLOCKS, Grid
 from kmc.kernel.moves import Moves, draw, mix
 from kmc.kernel.rules import Rules
+from kmc.kernel.sweep import sweep
 
 
 @inner
@@ -24,58 +26,63 @@ def play_target(
     game: Game,
     board: Board,
     moves: Moves,
+    grid: Grid,
 ) -> float:
     """Add every iteration's marginals to the board, and return the model's own utility."""
-    n, held = game.size[CANDIDATES], board.held
-    opening, scores = board.opening[: game.size[ITEMS]], board.scores[: game.size[ITEMS]]
-    first_above, first_reach = _count(opening, opening[target])
-    full = _earned(discounts, first_above, first_reach) if opening[target] else 0.0
+    n, marks = game.size[CANDIDATES], board.marks
+    opening = board.opening[: game.size[ITEMS]]
+    above, reach = _count(opening, opening[target])
+    full = gain * _earned(discounts, opening[target], above, reach)
     if not n or not rules.iterations:
-        return gain * full
-    _find_holders(game, target, held)
+        return full
+    _find_holders(game, target, board.held)
     for iteration in range(rules.iterations):
-        marginals = board.odd if iteration & 1 else board.even
         count = draw(rules, n, mix(key, iteration), moves)
-        while count and not (held[moves.leave[count - 1]] | held[moves.enter[count - 1]]):
-            if held[n] or not _ends_empty(moves, count, n, rules):
-                break
-            count -= 1
-        if not count:
+        marks[0] = mark = opening[target]
+        for move in range(np.uint64(count)):
+            mark += board.held[moves.enter[move]] - board.held[moves.leave[move]]
+            marks[move + np.uint64(1)] = mark
+        first, last = 0, count + 1  # the states from the first to the last in which it scores
+        while first < last and not marks[first]:
+            first += 1
+        while first < last and not marks[last - 1]:
+            last -= 1
+        if first == last:
             continue
-        reset(scores, opening)
-        mark, above, reach, before = opening[target], first_above, first_reach, full
-        for move in range(count):
-            leave, enter = moves.leave[move], moves.enter[move]
-            if mark and held[leave] == held[enter]:
-                for entry in range(game.bounds[leave], game.bounds[leave + 1]):
-                    item = game.items[entry]
-                    old = scores[item]
-                    new = np.int32(old - game.amounts[entry])
-                    scores[item] = new
-                    above += np.int64(new > mark) - np.int64(old > mark)
-                    reach += np.int64(new >= mark) - np.int64(old >= mark)
-                for entry in range(game.bounds[enter], game.bounds[enter + 1]):
-                    item = game.items[entry]
-                    old = scores[item]
-                    new = np.int32(old + game.amounts[entry])
-                    scores[item] = new
-                    above += np.int64(new > mark) - np.int64(old > mark)
-                    reach += np.int64(new >= mark) - np.int64(old >= mark)
-            else:
-                add_row(game, leave, -1, scores)
-                add_row(game, enter, 1, scores)
-                mark = scores[target]
-                if mark:
-                    above, reach = _count(scores, mark)
-            after = _earned(discounts, above, reach) if mark else 0.0
-            marginals[leave] += gain * moves.weight[move] * (before - after)
+        if grid.size[BLOCKS] >= 0:
+            sweep(grid, len(discounts) - 1, moves, count, first, last, board)
+        else:
+            _follow(game, moves, last, board)
+        first, last = np.uint64(max(first - 1, 0)), np.uint64(min(last, count))
+        marginals = board.odd if iteration & 1 else board.even
+        before = _earned(discounts, marks[first], board.above[first], board.reach[first])
+        for move in range(first, last):
+            state = move + np.uint64(1)
+            after = _earned(discounts, marks[state], board.above[state], board.reach[state])
+            marginals[moves.leave[move]] += gain * moves.weight[move] * (before - after)
             before = after
-    return gain * full
+    return full
 
 
 @inner
-def _ends_empty(moves: Moves, count: int, n: int, rules: Rules) -> bool:
-    return rules.method == 0 or rules.method == 3
+def _follow(game: Game, moves: Moves, last: int, board: Board) -> None:
+    """Set `above` and `reach` for any game, by adjusting them for each item that a move touches."""
+    scores, marks = board.scores[: game.size[ITEMS]], board.marks
+    reset(scores, board.opening)
+    above, reach = _count(scores, marks[0])
+    board.above[0], board.reach[0] = above, reach
+    for move in range(last - 1):
+        mark = marks[move + 1]
+        for row, sign in ((moves.leave[move], -1), (moves.enter[move], 1)):
+            for entry in range(game.bounds[row], game.bounds[row + 1]):
+                item = game.items[entry]
+                old = scores[item]
+                scores[item] = new = old + sign * game.amounts[entry]
+                above += np.int64(new > mark) - np.int64(old > mark)
+                reach += np.int64(new >= mark) - np.int64(old >= mark)
+        if mark and mark != marks[move]:
+            above, reach = _count(scores, mark)
+        board.above[move + 1], board.reach[move + 1] = above, reach
 
 
 @inner
@@ -100,8 +107,8 @@ def _count(scores: Int32s, mark: np.int32) -> tuple[int, int]:
 
 
 @inner
-def _earned(discounts: Floats, above: int, reach: int) -> float:
+def _earned(discounts: Floats, mark: int, above: int, reach: int) -> float:
     """The mean discount of ranks above + 1 to reach, which is 0 beyond the cut-off."""
-    cutoff = len(discounts) - 1
-    earned = discounts[np.uint64(min(reach, cutoff))] - discounts[np.uint64(min(above, cutoff))]
-    return float(earned / (reach - above))
+    cutoff = np.uint32(len(discounts) - 1)
+    earned = discounts[min(np.uint32(reach), cutoff)] - discounts[min(np.uint32(above), cutoff)]
+    return float(earned / max(reach - above, 1) * (mark > 0))

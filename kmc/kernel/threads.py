@@ -36,7 +36,7 @@ def next_ticket(_: Any, counter: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def share_of(_: Any, stacked: Any, worker: Any) -> Any:
     """From a NamedTuple of arrays with a row per worker, the same tuple of one worker's rows."""
-    rows = [array.copy(ndim=1) for array in stacked]
+    rows = [array.copy(ndim=array.ndim - 1) for array in stacked]
     share = types.BaseTuple.from_types(rows, stacked.instance_class)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

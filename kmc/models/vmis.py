@@ -155,6 +155,8 @@ def _fill_rows(index, worker, queries, v, q, game):  # type: ignore[no-untyped-d
         index.weights[worker],
     )
     offsets, items = index.postings.offsets, index.postings.items
+    for c in range(n):  # only to load the rows into the cache: these misses overlap
+        game.bounds[c] = items[np.uint64(offsets[np.uint32(game.candidates[c])])]
     entry = np.uint64(0)
     for c in range(n):
         game.bounds[c] = entry

@@ -1,0 +1,101 @@
+"""A target's rank after every move of a permutation, found 64 items at a time.
+
+The target's score over the moves is known first. Each block of the grid then goes through the
+moves in vector registers, with no branch, and only through those where it can matter: where the
+target scores, is not already beyond the cut-off, and is within the block's reach.
+"""
+
+import numpy as np
+
+from kmc.arrays import Int32s
+from kmc.jit import inner
+from kmc.kernel import lanes
+from kmc.kernel.board import Board
+from kmc.kernel.grid import BLOCKS, MAX_BLOCKS, ROWS, Grid
+from kmc.kernel.lanes import LANES
+from kmc.kernel.moves import Moves
+
+
+@inner
+def sweep(
+    grid: Grid, cutoff: int, moves: Moves, count: int, first: int, last: int, board: Board
+) -> None:
+    """Set `above` and `reach` for the states from `first` up to `last`, given their `marks`.
+
+    The counts may stop short once above >= cutoff.
+    """
+    marks, above, blocks = board.marks, board.above, grid.size[BLOCKS]
+    above[first:last] = board.reach[first:last] = 0
+    for block in range(blocks + 1):
+        ceiling = grid.ceilings[block]
+        low, high = first, last
+        while low < high and not (0 < marks[low] <= ceiling and above[low] < cutoff):
+            low += 1
+        while low < high and not (0 < marks[high - 1] <= ceiling and above[high - 1] < cutoff):
+            high -= 1
+        if low == high:
+            continue
+        if block == blocks:
+            _count_alone(grid, moves, count, low, board)
+        elif high < count - low:
+            _count_from_opening(grid, block, moves, high, board)
+        else:
+            _count_from_empty(grid, block, moves, count, low, board)
+
+
+@inner
+def _count_from_opening(grid: Grid, block: int, moves: Moves, high: int, board: Board) -> None:
+    bits, weights = grid.bits[block], grid.weights
+    scores = lanes.load(grid.opening[block * LANES :])
+    for state in range(np.uint64(high)):
+        board.above[state] += lanes.count_above(scores, board.marks[state])
+        board.reach[state] += lanes.count_reaching(scores, board.marks[state])
+        leave, enter = moves.leave[state], moves.enter[state]
+        scores = lanes.add(scores, bits[leave], -weights[leave])
+        scores = lanes.add(scores, bits[enter], weights[enter])
+
+
+@inner
+def _count_from_empty(
+    grid: Grid, block: int, moves: Moves, count: int, low: int, board: Board
+) -> None:
+    bits, weights = grid.bits[block], grid.weights
+    scores = lanes.load(grid.opening[(MAX_BLOCKS + 1) * LANES :])
+    for step in range(count - 1, low - 1, -1):
+        state = np.uint64(step)
+        leave, enter = moves.leave[state], moves.enter[state]
+        scores = lanes.add(scores, bits[leave], weights[leave])
+        scores = lanes.add(scores, bits[enter], -weights[enter])
+        board.above[state] += lanes.count_above(scores, board.marks[state])
+        board.reach[state] += lanes.count_reaching(scores, board.marks[state])
+
+
+@inner
+def _count_alone(grid: Grid, moves: Moves, count: int, low: int, board: Board) -> None:
+    """The items of one holder, from the empty coalition back, recounted when the mark moves."""
+    n, weights, alone, present = grid.size[ROWS], grid.weights, grid.alone, board.scores
+    present[: n + 2] = 0
+    mark = above = reach = 0
+    for step in range(count - 1, low - 1, -1):
+        state = np.uint64(step)
+        leave, enter = moves.leave[state], moves.enter[state]
+        present[leave], present[enter] = alone[leave], 0
+        if board.marks[state] == mark:
+            above += alone[leave] * (weights[leave] > mark) - alone[enter] * (weights[enter] > mark)
+            reach += alone[leave] * (weights[leave] >= mark) - alone[enter] * (
+                weights[enter] >= mark
+            )
+        else:
+            mark = board.marks[state]
+            above, reach = _recount(weights[:n], present, np.int32(mark))
+        board.above[state] += above
+        board.reach[state] += reach
+
+
+@inner
+def _recount(weights: Int32s, present: Int32s, mark: np.int32) -> tuple[int, int]:
+    above = reach = np.int32(0)
+    for row in range(len(weights)):
+        above = np.int32(above + (present[row] if weights[row] > mark else np.int32(0)))
+        reach = np.int32(reach + (present[row] if weights[row] >= mark else np.int32(0)))
+    return np.int64(above), np.int64(reach)
