@@ -47,11 +47,11 @@ class Worker:
             self.process = subprocess.Popen(command, stderr=log, env=self._environment(), **options)
         return self
 
-    def run(self, *arguments):
+    def run(self, *arguments, timeout=120):
         """Another kmcd command, with this worker's configuration."""
         command = [*KMCD, *map(str, arguments)]
         return subprocess.run(
-            command, env=self._environment(), capture_output=True, text=True, timeout=120
+            command, env=self._environment(), capture_output=True, text=True, timeout=timeout
         )
 
     def stop(self):

@@ -1,8 +1,8 @@
 """The `kmcd` command."""
 
+import logging
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from kmc.cli.program import run_program
 from kmcd.errors import DaemonError
@@ -24,9 +24,9 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     description = "Keep the sessions in a Kafka stream valued, and publish the harmful ones."
-    commands = {name: path for name, path in COMMANDS.items() if find_spec(path)}
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry, and then raises
     try:
-        return run_program("kmcd", description, commands, arguments)
+        return run_program("kmcd", description, COMMANDS, arguments)
     except Exception as error:
         from kafka.errors import KafkaError
 

@@ -71,6 +71,8 @@ class Membership:
     def _take_part(self) -> None:
         consumer = self._new_consumer()
         try:
+            # Without the partitions at hand, the group's leader would assign none.
+            consumer.partitions_for_topic(self._config.topic("shares"))
             consumer.subscribe([self._config.topic("shares")])
             while not self._state.threads.stopping:
                 consumer.poll(timeout_ms=100)

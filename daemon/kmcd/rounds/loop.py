@@ -6,6 +6,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from kmc.analysis.effect import EffectMeter
 from kmc.engine import Engine, Round
 from kmcd import telemetry
 from kmcd.cluster import admission
@@ -43,7 +44,8 @@ class Rounds:
         )
         self._feed = Feed(config, store, retention, self._engine, self._beat)
         self._exchange = Exchange(config, state)
-        self._merger = Merger(state, self._engine, self._exchange, flags)
+        meter = EffectMeter(recipe.settings, threads=config.rounds.threads)
+        self._merger = Merger(state, self._engine, self._exchange, flags, meter)
         self._start: Position | None = None  # the topic's end when Kafka first answered
         self._assignment: Assignment | None = None  # that of the latest round
         self._complete = False

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from kmc.analysis.effect import EffectMeter
 from kmc.engine import Engine
 from kmcd.cluster.admission import SEED_FROM_BACKUP
 from kmcd.cluster.notices import Report
@@ -18,7 +19,10 @@ log = logging.getLogger(__name__)
 class Merger:
     """The publishing worker merges every round. The others do only when someone asks them."""
 
-    def __init__(self, state: State, engine: Engine, exchange: Exchange, flags: FlagStore) -> None:
+    def __init__(
+        self, state: State, engine: Engine, exchange: Exchange, flags: FlagStore, meter: EffectMeter
+    ) -> None:
+        self._meter = meter
         self._state, self._engine, self._exchange, self._flags = state, engine, exchange, flags
         self._effect: Effect | None = None
         self._seen: Report | None = None
@@ -62,7 +66,8 @@ class Merger:
         state.view = View(self._engine.corpus, values, own, reports, self._effect)
 
     def _measure_effect(self) -> None:
-        pass
+        effect = self._meter.observe(self._engine.corpus, self._flags.standing.keys())
+        self._effect = Effect(*effect) if effect else None
 
     def _compare(self, own: Report, peers: list[Report]) -> None:
         others = [peer.worker for peer in peers if own.differs_from(peer)]

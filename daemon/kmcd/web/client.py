@@ -48,7 +48,7 @@ class Client:
         return self._decode("/flags", list[Flag])
 
     def explanation(self, session_id: str) -> bytes:
-        return self._read("/explain", session=session_id)
+        return _persist(lambda: self._read("/explain", session=session_id), PLAIN_SECONDS)
 
     def backup(self, out: IO[bytes]) -> None:
         with self._get("/backup") as response:
@@ -62,23 +62,16 @@ class Client:
         on_delay: Callable[[str], None] = lambda reason: None,
     ) -> Any:
         """The values as an Arrow table. With `wait`, they reflect all events sent so far."""
-        began, told = time.monotonic(), ""
         query: dict[str, str] = {}
-        limit = PLAIN_SECONDS if timeout is None and not wait else timeout
-        while True:
-            try:
-                if wait and not query:
-                    query = {"through": self._read("/end").decode()}
-                return _table(self._read("/values", **query))
-            except (NotYet, Unreachable) as delay:
-                waited = time.monotonic() - began
-                if isinstance(delay, Unreachable) and not (wait and waited < STARTING_SECONDS):
-                    raise
-                if limit is not None and waited > limit:
-                    raise DaemonError(f"no values after {limit:g} s: {delay}") from None
-                if str(delay) != told and waited > 2:
-                    on_delay(told := str(delay))
-                time.sleep(0.1)
+
+        def ask() -> Any:
+            if wait and not query:
+                query["through"] = self._read("/end").decode()
+            return _table(self._read("/values", **query))
+
+        if wait:
+            return _persist(ask, timeout, on_delay, starting=STARTING_SECONDS)
+        return _persist(ask, PLAIN_SECONDS if timeout is None else timeout, on_delay)
 
     def _decode(self, path: str, kind: type[T]) -> T:
         try:
@@ -118,3 +111,25 @@ def _table(stream: bytes) -> Any:
     if not stream.endswith(_END_OF_STREAM):  # Arrow would take a stream cut between two batches
         raise Unreachable("the daemon stopped while sending the values")
     return pa.ipc.open_stream(stream).read_all()
+
+
+def _persist(
+    ask: Callable[[], T],
+    limit: float | None,
+    on_delay: Callable[[str], None] = lambda reason: None,
+    starting: float = 0,
+) -> T:
+    """Ask until the daemon has an answer. For the first `starting` seconds it need not listen."""
+    began, told = time.monotonic(), ""
+    while True:
+        try:
+            return ask()
+        except (NotYet, Unreachable) as delay:
+            waited = time.monotonic() - began
+            if isinstance(delay, Unreachable) and waited >= starting:
+                raise
+            if limit is not None and waited > limit:
+                raise DaemonError(f"no answer after {limit:g} s: {delay}") from None
+            if str(delay) != told and waited > 2:
+                on_delay(told := str(delay))
+            time.sleep(0.1)

@@ -9,8 +9,10 @@ from typing import IO
 import msgspec
 import pyarrow as pa
 from kafka.errors import KafkaError
+from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from kmc.analysis.explain import explain
 from kmcd.cluster.board import read_flags
 from kmcd.config import Config
 from kmcd.errors import DaemonError
@@ -98,18 +100,23 @@ class Api:
         return Reply(encode(sorted(standing.values(), key=lambda it: (it.value, it.session_id))))
 
     def explain(self, query: Query) -> Reply:
-        from kmc.analysis.explain import explain
-
-        session, corpus, recipe = query.get("session"), self._state.corpus, self._recipe
+        session, recipe = query.get("session"), self._recipe
         if session is None:
             raise Refusal(HTTPStatus.BAD_REQUEST, "name a session: /explain?session=ID")
-        if corpus is None or not self._state.caught_up:
-            raise Refusal(NOT_YET, self._health.status().phase)
-        if corpus.position(session) is None:
+        view = self._await_view(None)
+        position = view.corpus.position(session)
+        if position is None:
             raise Refusal(HTTPStatus.NOT_FOUND, f"the corpus has no session {session!r}")
         with self._explaining:  # each builds an index of its own
-            found = explain(corpus, session, recipe.settings, recipe.iterations, recipe.valid)
-        return Reply(encode(found))
+            found = explain(
+                view.corpus,
+                session,
+                recipe.settings,
+                recipe.iterations,
+                recipe.valid,
+                threads=self._config.rounds.threads,
+            )
+        return Reply(encode(replace(found, flagged=bool(view.values.flagged[position]))))
 
     def backup(self, _: Query) -> Reply:
         stack = ExitStack()

@@ -1,0 +1,79 @@
+"""What the daemon's benchmarks share: a broker, a fast producer, and a look at a process."""
+
+import tempfile
+import zlib
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+import psutil
+import pyarrow.parquet
+from confluent_kafka import Producer
+
+import kmc
+from kmc.synth import synth
+from tests.daemon.harness import Topics, Worker
+from tests.support.kafka import Kafka
+
+PAPER_CLICKS = 10_400_000
+CLICKS_PER_SESSION = 10.4 / 1.67
+PATIENCE = 1800
+
+
+class Rig:
+    """Apache Kafka, and workers with default settings but for those given."""
+
+    def __init__(self, folder, kafka, stack):
+        self.folder, self.kafka, self._stack = folder, kafka, stack
+        self.topics = Topics(kafka.address, "bench")
+        self.sent = Counter()  # the topic's end offsets
+        self._producer = Producer({"bootstrap.servers": kafka.address, "enable.idempotence": True})
+
+    def worker(self, name="worker", **settings):
+        worker = Worker(self.kafka.address, "bench", self.folder / name, defaults={}, **settings)
+        self._stack.callback(worker.kill)
+        return worker
+
+    def load(self, worker, log):
+        path = self.folder / "history.parquet"
+        pyarrow.parquet.write_table(log, path)
+        done = worker.run("import", path, timeout=PATIENCE)
+        assert done.returncode == 0, done.stderr
+
+    def send(self, log):
+        """Send a table's rows, keyed by session, and wait for the broker."""
+        for batch in log.select(["session_id", "item_id", "timestamp"]).to_batches(50_000):
+            for event in batch.to_pylist():
+                key = event["session_id"].encode()
+                partition = zlib.crc32(key) % self.topics.config.kafka.partitions
+                value = msgspec.json.encode(event)
+                self._producer.produce(self.topics.interactions, value, key, partition)
+                self.sent[partition] += 1
+            assert self._producer.flush(60) == 0
+
+
+@contextmanager
+def rig():
+    kmc.value(synth(2000), iterations=2)  # the daemons then find the kernel compiled
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kmcd-bench-")))
+        yield Rig(folder, stack.enter_context(Kafka(folder / "kafka")), stack)
+
+
+def shop_log(clicks):
+    return synth(clicks, round(clicks / CLICKS_PER_SESSION))
+
+
+def cpu_seconds(worker):
+    times = psutil.Process(worker.process.pid).cpu_times()
+    return times.user + times.system
+
+
+def memory_mb(worker):
+    return psutil.Process(worker.process.pid).memory_info().rss / 1e6
+
+
+def peak_memory_mb(worker):
+    lines = Path(f"/proc/{worker.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6

@@ -1,0 +1,66 @@
+"""Several workers of one thread against one: python -m benchmarks.workers
+
+The workers start on the same history, and then store a whole new validation window. The time is
+from asking them for current values until the publishing worker has exported them.
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.streaming import PAPER_CLICKS, PATIENCE, peak_memory_mb, rig, shop_log
+from kmcd.config import Valuation
+
+NEW_CLICKS = 10 * Valuation().window
+SETTINGS = {"rounds.threads": 1, "rounds.interval_seconds": 1e9}  # rounds start when asked for
+
+
+def revalue(log, count):
+    with rig() as bench:
+        workers = [bench.worker(f"worker{number}", **SETTINGS) for number in range(count)]
+        bench.load(workers[0], log[:-NEW_CLICKS])
+        workers[0].run("backup", bench.folder / "seed.tar").check_returncode()
+        for worker in workers[1:]:
+            worker.run("restore", bench.folder / "seed.tar").check_returncode()
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.until(lambda it: it.summary and it.summary.workers == count, PATIENCE)
+        publisher = next(worker for worker in workers if worker.status().publisher)
+
+        sent = [worker.metric("kmcd_share_bytes_total", direction="sent") for worker in workers]
+        bench.send(log[-NEW_CLICKS:])
+        for worker in workers:
+            worker.until(lambda status: status.offsets == bench.sent)
+        with ThreadPoolExecutor(count) as pool:
+            began = time.monotonic()
+            exports = {worker: pool.submit(worker.values, PATIENCE) for worker in workers}
+            values = exports[publisher].result()
+            seconds = time.monotonic() - began
+        shared = [worker.metric("kmcd_share_bytes_total", direction="sent") for worker in workers]
+        largest = max((len(it.value) for it in bench.topics.records("shares")), default=0)
+        print(
+            f"{count} worker(s): {seconds:.1f} s; "
+            f"peak memory {[round(peak_memory_mb(worker)) for worker in workers]} MB; "
+            f"sums sent {(np.subtract(shared, sent) / 1e6).round(1).tolist()} MB; "
+            f"largest message {largest:,} bytes",
+            flush=True,
+        )
+        return seconds, values
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clicks", type=int, default=PAPER_CLICKS)
+    parser.add_argument("--workers", type=int, default=2)
+    args = parser.parse_args()
+    log = shop_log(args.clicks + NEW_CLICKS)
+    (alone, values), (together, same) = (revalue(log, count) for count in (1, args.workers))
+    assert values.equals(same)
+    print(f"{alone / together:.2f} times as fast, with the same values")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,247 @@
+"""Crashes, and trouble with the disk and the broker."""
+
+import json
+import os
+import resource
+import shutil
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from kafka import TopicPartition
+from kafka.admin import ConfigResource
+
+from kmcd import clients
+from kmcd.store.database import FORMAT_KEY, Database, pack
+from tests.daemon.kills import survive_kills
+from tests.daemon.traffic import assert_correct, batch
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("kafka")
+DIE = "os.kill(os.getpid(), 9)"
+
+
+def sabotaged(module, method, instead):
+    """The command for a daemon in which one method does something else."""
+    script = f"""
+import os, sys, time, {module}
+from kmcd.cli import main
+{module}.{method} = lambda *arguments: {instead}
+main(["run"])
+"""
+    return [sys.executable, "-c", script]
+
+
+def test_kills_at_random_moments_lose_nothing(new_worker, topics):
+    outcome = survive_kills(new_worker(), topics, kills=10, seed=1)
+    assert outcome["changes"] > outcome["flags"] > 0
+
+
+def test_a_flag_change_is_committed_once_wherever_publishing_dies(
+    new_worker, topics, events, expected
+):
+    topics.send(events)
+    worker = new_worker()
+    for place in (
+        ("kafka", "KafkaProducer.commit_transaction"),  # stored and sent
+        ("kmcd.store.outbox", "FlagStore.confirm"),  # committed
+    ):
+        assert worker.start(sabotaged(*place, DIE)).exit_code() == -9
+    standing = assert_correct(worker.start(), topics, expected)
+    attempts = topics.messages("flags", isolation_level="read_uncommitted")
+    assert len(attempts) == 2 * len(standing)
+    assert {flag["id"] for flag in attempts} == {flag["id"] for flag in standing.values()}
+
+
+def test_the_daemon_waits_out_a_broker_that_is_away(new_worker, kafka, topics, events, expected):
+    topics.send(events[:4000])
+    worker = new_worker(**{"rounds.stall_seconds": 10})
+    kafka.stop()
+    try:
+        worker.start()
+        eventually(lambda: "Waiting for Kafka" in worker.log_text())
+        assert (worker.get("/healthz")[0], worker.get("/readyz")[0]) == (200, 503)
+    finally:
+        kafka.start()
+    assert worker.values().equals(batch(events[:4000]))
+
+    kafka.stop(kill=True)
+    try:
+        worker.until(lambda status: not status.broker_up)
+        time.sleep(11)  # longer than the group's session, and than a stall
+        assert worker.get("/healthz")[0] == 200
+        assert worker.metric("kmcd_broker_up") == 0
+        assert worker.client.values().equals(batch(events[:4000]))
+    finally:
+        kafka.start()
+    topics.send(events[4000:])
+    assert_correct(worker, topics, expected)
+    assert len(worker.log_text().splitlines()) < 25
+
+
+def test_a_lost_data_directory_is_rebuilt_without_announcing_anything(
+    new_worker, topics, events, expected
+):
+    topics.send([*events, b"bad"])
+    worker = new_worker().start()
+    before = assert_correct(worker, topics, expected)
+    worker.kill()
+    shutil.rmtree(worker.data_dir)
+    assert assert_correct(worker.start(), topics, expected) == before
+    assert len(topics.records("flags")) == len(before)
+    assert len(topics.records("dead-letters")) == 1
+
+
+def test_events_that_left_the_topic_unread_are_reported(new_worker, topics, events):
+    topics.send(events[:3000], partition=0)
+    worker = new_worker().start()
+    worker.values()
+    worker.stop()
+    topics.send(events[3000:], partition=0)
+    with topics.admin() as admin:
+        admin.delete_records({TopicPartition(topics.interactions, 0): 3500})
+    assert_correct(worker.start(), topics, batch(events[:3000] + events[3500:]))
+    assert "GAP in the input: offsets 3000 to 3499" in worker.log_text()
+    assert worker.metric("kmcd_missed_events_total") == 500
+    assert worker.status().gaps == 1
+
+
+def test_topics_may_grow_and_be_replaced(new_worker, topics, events, expected):
+    def replace(name):
+        with topics.admin() as admin:
+            admin.delete_topics([topics.config.topic(name)])
+            eventually(lambda: topics.config.topic(name) in admin.list_topics())
+
+    topics.send([*events[:2000], b"old"], partition=0)
+    worker = new_worker().start()
+    worker.values()
+    with topics.admin() as admin:
+        admin.create_partitions({topics.interactions: 6})
+    topics.send(events[2000:3000], partition=5)
+    assert worker.values().equals(batch(events[:3000]))
+
+    replace("interactions")
+    topics.send([b"new", *events[3000:]], partition=0)  # past the old offsets
+    standing = assert_correct(worker, topics, expected)
+    assert "deleted and created again" in worker.log_text()
+    assert worker.metric("kmcd_input_gaps_total") == 1
+    assert [letter["event"] for letter in topics.messages("dead-letters")] == ["old", "new"]
+
+    replace("flags")
+    eventually(lambda: topics.standing_flags() == standing)
+
+
+def test_aborted_transactions_and_every_compression(new_worker, topics, events, expected):
+    worker = new_worker().start()
+    for number, codec in enumerate(("gzip", "snappy", "lz4", "zstd")):
+        topics.send(events[number * 1500 : (number + 1) * 1500], compression_type=codec)
+    with closing(clients.producer(topics.config, transactional_id=topics.interactions)) as producer:
+        producer.init_transactions()
+        ghosts = [event | {"session_id": "ghost"} for event in events[:50]]
+        for part in (ghosts, events[6000:], ghosts):
+            producer.begin_transaction()
+            for event in part:
+                key = event["session_id"].encode()
+                producer.send(topics.interactions, json.dumps(event).encode(), key)
+            producer.flush()
+            producer.abort_transaction() if part is ghosts else producer.commit_transaction()
+    assert_correct(worker, topics, expected)
+    worker.until(lambda status: not status.lag)
+
+
+def test_a_refused_dead_letter_is_kept_and_blocks_no_flag(new_worker, topics, events, expected):
+    def limit_letters_to(size):
+        topic = ConfigResource(
+            "TOPIC", topics.config.topic("dead-letters"), {"max.message.bytes": size}
+        )
+        with topics.admin() as admin:
+            admin.alter_configs([topic])
+
+    worker = new_worker().start().ready()
+    limit_letters_to("100")
+    topics.send([b"precious", *events])
+    assert_correct(worker, topics, expected)
+    assert worker.metric("kmcd_outbox_messages", topic="dead-letters") == 1
+    assert "Cannot publish" in worker.log_text()
+    worker.kill()
+    limit_letters_to("100000")
+    worker.start().until(lambda status: status.ready and not status.outbox)
+    assert [letter["event"] for letter in topics.messages("dead-letters")] == ["precious"]
+
+
+def test_a_full_disk_stops_the_daemon_with_nothing_lost(new_worker, topics, events, expected):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    topics.send(events[:500])
+    worker = new_worker().start(preexec_fn=small_files)
+    worker.values()
+    topics.send(events[500:])
+    assert worker.exit_code() == 1
+    assert "File too large" in worker.log_text()
+    assert "writable and not full" in worker.log_text()
+    assert_correct(worker.start(), topics, expected)
+
+
+def test_a_store_that_cannot_be_used_is_named_as_the_cause(new_worker, topics, events):
+    def refusal(worker):
+        assert worker.start().exit_code() == 1
+        return worker.log_text().splitlines()[-1]
+
+    topics.send(events)
+    worker = new_worker().start()
+    worker.values()
+    assert "locked by another kmcd" in refusal(new_worker(data_dir=worker.data_dir))
+    assert "cannot listen" in refusal(new_worker(http=worker.http))
+    worker.stop()
+
+    with Database(worker.data_dir):
+        pass  # opening turns the write-ahead log into a table
+    table = max(worker.data_dir.glob("store/*.sst"), key=lambda path: path.stat().st_size)
+    intact = table.read_bytes()
+    table.write_bytes(intact[:20_000] + bytes(100) + intact[20_100:])
+    assert "is corrupt" in refusal(worker)
+    table.write_bytes(intact)
+
+    with Database(worker.data_dir) as database:
+        database.write({FORMAT_KEY: pack(2)})
+    assert "format version 2" in refusal(worker)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+def test_a_read_only_directory_is_named_as_the_cause(new_worker):
+    worker = new_worker()
+    worker.data_dir.mkdir(mode=0o500)
+    assert worker.start().exit_code() == 1
+    assert "Permission denied" in worker.log_text()
+
+
+def test_an_exception_or_a_stall_ends_the_process(new_worker, topics, events, expected):
+    topics.send(events)
+    worker, intake = new_worker(), ("kmcd.ingest.intake", "Intake.take")
+    assert worker.start(sabotaged(*intake, "1 / 0")).exit_code() == 1
+    assert "ZeroDivisionError" in worker.log_text()
+
+    worker.settings["rounds.stall_seconds"] = 2
+    worker.start(sabotaged(*intake, "time.sleep(600)")).until(lambda it: "ingest" in it.stalled)
+    assert worker.get("/healthz")[0] == 503
+    assert worker.exit_code() == 1
+    assert "no progress in ingest" in worker.log_text()
+
+    del worker.settings["rounds.stall_seconds"]
+    assert_correct(worker.start(), topics, expected)
+
+
+@pytest.mark.parametrize("busy", ["valuing", "compiling"])
+def test_sigterm_does_not_wait_for_the_kernel(
+    new_worker, topics, events, tmp_path, monkeypatch, busy
+):
+    topics.send(events)
+    if busy == "compiling":
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty"))
+    worker = new_worker(**{"valuation.iterations": 100_000}).start()
+    worker.until(lambda status: status.phase == "valuing")
+    time.sleep(1)
+    assert worker.status().phase == "valuing"
+    worker.stop()

@@ -1,0 +1,52 @@
+"""TLS and SASL for every client, and who may see session data."""
+
+import pytest
+
+from kmcd.web.server import is_local
+from tests.daemon.harness import Topics
+from tests.daemon.traffic import assert_correct
+from tests.support.waiting import eventually
+
+
+def secured(broker, mechanism, password=None):
+    return {
+        "brokers": broker.secure_address,
+        "kafka.tls": True,
+        "kafka.ca_file": broker.ca_file,
+        "kafka.sasl": mechanism,
+        "kafka.username": broker.username,
+        "kafka.password": password or broker.password,
+    }
+
+
+def test_workers_use_tls_and_sasl(new_worker, secured_kafka, prefix, events, expected):
+    topics = Topics(secured_kafka.address, prefix)
+    topics.send(events)
+    workers = [
+        new_worker(**secured(secured_kafka, mechanism), **{"log.level": "debug"}).start()
+        for mechanism in ("PLAIN", "SCRAM-SHA-512")
+    ]
+    stranger = new_worker(**secured(secured_kafka, "SCRAM-SHA-256", "not-the-password")).start()
+    for worker in workers:
+        worker.until(lambda status: len(status.shards) == 3)
+    for worker in workers:
+        assert_correct(worker, topics, expected)
+        assert secured_kafka.password not in worker.log_text()
+    eventually(lambda: "Authentication failed" in stranger.log_text())
+    assert "not-the-password" not in stranger.log_text()
+
+
+@pytest.mark.parametrize(
+    ("peer", "host", "allowed"),
+    [
+        ("127.0.0.1", "127.0.0.1:9464", True),
+        ("::1", "[::1]:9464", True),
+        ("::ffff:127.0.0.1", "localhost:9464", True),
+        ("192.0.2.7", "127.0.0.1:9464", False),
+        ("127.0.0.1", "shop.example:9464", False),
+        ("127.0.0.1", "[", False),
+        ("127.0.0.1", "", False),
+    ],
+)
+def test_without_a_token_only_this_machine_sees_sessions(peer, host, allowed):
+    assert is_local(peer, host) == allowed
