@@ -10,7 +10,7 @@ from kmc.kernel.game import Queries
 from kmc.kernel.play import ONE
 from kmc.kernel.rules import make_rules
 from kmc.kernel.runner import play
-from kmc.models import Model
+from kmc.models.base import Model
 from kmc.models.vmis import PREFIX, Vmis
 
 
@@ -47,7 +47,7 @@ def contributions(
     for position in positions:
         own = sessions == position
         asker = askers(model.queries, queries[own])
-        sums = np.bincount(asker, amounts[own])
+        sums = np.bincount(asker, amounts[own]).astype(np.float64)
         real = np.abs(sums) > np.bincount(asker) / 2  # each amount was rounded by up to a half
         result.append(Contributions(queries[own], amounts[own] * scale, sums[real] * scale))
     return result

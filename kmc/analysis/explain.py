@@ -1,4 +1,4 @@
-"""Why a session has its value: the queries that it hurt and helped, and the items that it pushed."""
+"""Why a session has its value: the queries it hurt and helped, and the items it pushed."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,8 @@ from kmc.analysis.contributions import Contributions, apart, askers, contributio
 from kmc.analysis.lists import list_length, right_ends, standings
 from kmc.arrays import Int32s
 from kmc.errors import InputError
-from kmc.models import Model, fit
+from kmc.models import fit
+from kmc.models.base import Model
 from kmc.read.ids import shown
 from kmc.sessions import Sessions
 from kmc.settings import Settings

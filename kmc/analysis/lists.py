@@ -9,7 +9,7 @@ from kmc.arrays import Bools, Int32s, Int64s
 from kmc.columns import offsets_of, ragged_take
 from kmc.kernel.game import Queries
 from kmc.kernel.recommend import recommend
-from kmc.models import Model
+from kmc.models.base import Model
 from kmc.settings import Settings
 
 _LONGEST = 100

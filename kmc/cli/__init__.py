@@ -4,7 +4,18 @@ from collections.abc import Sequence
 
 from kmc.cli.program import run_program
 
-COMMANDS = ("value", "evaluate", "inspect", "synth")
+COMMANDS = (
+    "value",
+    "evaluate",
+    "explain",
+    "items",
+    "prune",
+    "removal",
+    "advise",
+    "report",
+    "inspect",
+    "synth",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

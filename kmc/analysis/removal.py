@@ -1,0 +1,72 @@
+"""The removal experiment (Figure 3b of the paper): what each ranking of the sessions is worth."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+
+from kmc.analysis import cuts
+from kmc.analysis.effect import Effect
+from kmc.analysis.trial import Trial
+from kmc.errors import InputError
+
+SHARES = (0.025, 0.05, 0.1, 0.15, 0.2, 0.25)
+ORDERS = ("worst", "best")
+LABELS = {
+    "shapley": "Shapley value",
+    "banzhaf": "Banzhaf value",
+    "beta": "Beta Shapley",
+    "loo": "Leave-one-out",
+    "random": "Random",
+}
+_DRAWS = 3
+
+
+def removal_curves(trial: Trial, shares: Sequence[float] = SHARES) -> pa.Table:
+    """A row per order, ranking and share: how removing those sessions changes the test metric.
+
+    By length, the longest count as the worst. Random is the mean of three draws, in either order.
+    """
+    if not len(shares):
+        raise InputError("give at least one share to remove")
+    for share in shares:
+        cuts.check_share("each step", share)
+    log, corpus = trial.log, trial.log.corpus
+    worth = {log.settings.method: log.values.value}
+    if "loo" not in worth:
+        exact = replace(log, settings=replace(log.settings, method="loo"), iterations=1)
+        worth["loo"] = exact.values.value
+    worth["length"] = -corpus.lengths.astype(np.float64)
+    draws = [cuts.shuffled(len(corpus), log.settings.seed, draw) for draw in range(_DRAWS)]
+    steps, by = sorted(set(shares)), [*worth, "random"]
+    effects: dict[tuple[str, str, float], Effect] = {}
+    for order, ranking, share in product(ORDERS, by, steps):
+        if (order, ranking) == ("best", "random"):
+            effects[order, ranking, share] = effects["worst", ranking, share]
+        else:
+            sign = 1 if order == "worst" else -1
+            left = [
+                corpus.take(np.flatnonzero(~cuts.lowest(keys, share)))
+                for keys in (draws if ranking == "random" else [sign * worth[ranking]])
+            ]
+            effects[order, ranking, share] = trial.effect(*map(trial.fit, left))
+        if log.progress:
+            log.progress(len(effects), len(ORDERS) * len(by) * len(steps))
+    return pa.Table.from_pylist(
+        [
+            {"first": order, "by": ranking, "share": share, **effect._asdict()}
+            for (order, ranking, share), effect in effects.items()
+        ]
+    ).drop_columns("sessions")
+
+
+def by_ranking(curves: pa.Table, order: str) -> dict[str, list[dict[str, float]]]:
+    """The rows of one order, under each ranking's label."""
+    labels = LABELS | {"length": "Longest" if order == "worst" else "Shortest"}
+    lines: dict[str, list[dict[str, float]]] = {}
+    for row in curves.to_pylist():
+        if row["first"] == order:
+            lines.setdefault(labels[row["by"]], []).append(row)
+    return lines

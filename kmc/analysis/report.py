@@ -1,0 +1,87 @@
+"""One HTML page about a log, with no scripts and nothing to fetch. All text in it is escaped."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+
+import jinja2
+import numpy as np
+from msgspec.structs import replace
+
+from kmc.analysis import plots
+from kmc.analysis.cuts import Cut
+from kmc.analysis.explain import explain_many
+from kmc.analysis.items import LOWEST, suspect_items
+from kmc.analysis.removal import LABELS, ORDERS, by_ranking, removal_curves
+from kmc.analysis.trial import Trial
+from kmc.analysis.valuation import Valuation
+from kmc.models import fit
+
+_WORST, _BEST, _ITEMS, _EXAMPLES = 8, 4, 10, 3
+
+
+def report(log: Valuation, trial: Trial | None, names: Mapping[str, str], title: str) -> str:
+    """Without a trial, the page says that nothing could be tested."""
+    values, settings = log.values, log.settings
+    order = np.argsort(values.value, kind="stable")
+    negative = order[values.value[order] < 0]
+    worst = negative[np.argsort(~values.flagged[negative], kind="stable")][:_WORST].tolist()
+    best = order[values.value[order] > 0][::-1][:_BEST].tolist()
+    model = fit(log.corpus, settings, log.valid)
+    found = explain_many(model, worst + best, values.iterations, log.threads, _EXAMPLES)
+    explained = [
+        replace(explanation, flagged=bool(values.flagged[position]))
+        for position, explanation in zip(worst + best, found, strict=True)
+    ]
+    noun = "user" if settings.baskets else "session"
+    page = _environment().get_template("report.html")
+    return page.render(
+        title=title,
+        noun=noun,
+        settings=settings,
+        method=LABELS[settings.method],
+        values=values,
+        clicks=len(log.corpus.items),
+        rolling=log.valid is None,
+        flagged=int(values.flagged.sum()),
+        negative=len(negative),
+        zero=int((values.value == 0).sum()),
+        distribution=plots.distribution_plot(values, f"{noun}s"),
+        worst=explained[: len(worst)],
+        best=explained[len(worst) :],
+        names=names,
+        suspects=suspect_items(log.corpus, values).slice(0, _ITEMS).to_pylist(),
+        lowest=LOWEST,
+        test=trial and _test_results(trial, held_back=trial.log is not log),
+    )
+
+
+def _test_results(trial: Trial, held_back: bool) -> dict[str, object]:
+    kept, curves = Cut(flagged=True).select(trial.log), removal_curves(trial)
+    return {
+        "held_back": held_back,
+        "score": trial.score,
+        "dropped": int((~kept.sessions).sum()),
+        "effect": trial.effect(trial.fit(kept.of(trial.log.corpus))),
+        "plot": plots.removal_plot(curves, trial.log.settings.metric),
+        "curves": {order: by_ranking(curves, order) for order in ORDERS},
+    }
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kmc.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=_number, picture=_picture)
+    return environment
+
+
+def _number(number: float, form: str = ",") -> str:
+    return format(number, form).replace("-", "−")
+
+
+def _picture(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"

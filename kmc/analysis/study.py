@@ -1,0 +1,140 @@
+"""The Python interface to the analyses: one log, read and valued once for all of them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from kmc import api, read
+from kmc.analysis import advice, explain, items, prune, removal
+from kmc.analysis.cuts import Cut
+from kmc.analysis.trial import TooSmall, Trial
+from kmc.analysis.valuation import Valuation
+from kmc.engine import Progress
+from kmc.errors import InputError
+from kmc.read.files import find_files
+from kmc.read.layout import Layout
+from kmc.sessions import Sessions
+from kmc.values import Values
+from kmc.write import check_writable, replacing
+
+
+class Study:
+    """Takes the arguments of `kmc.value`, and two more.
+
+    `test` holds later sessions, on which removals are measured; without it, the newest of `train`
+    are held back for that. `catalogue` gives items' names, as a file, frame or mapping.
+    """
+
+    def __init__(
+        self,
+        train: Any,
+        valid: Any = None,
+        *,
+        test: Any = None,
+        catalogue: Any = None,
+        iterations: int | None = None,
+        threads: int | None = None,
+        layout: Layout | None = None,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> None:
+        self.log = Valuation(
+            *api.load(train, valid, layout, settings), iterations, threads, progress
+        )
+        self.names = {} if catalogue is None else read.read_catalogue(catalogue)
+        self.test: Sessions | None = None
+        if test is not None:
+            self.test = read.read_sessions(test, layout, baskets=self.log.settings.baskets)
+        self._train, self._layout = train, layout
+        lists = [settings.get(name) for name in ("sustainable", "item_weights")]
+        self._sources = [train, valid, test, catalogue]
+        self._sources += [source for source in lists if isinstance(source, str | os.PathLike)]
+
+    @property
+    def values(self) -> Values:
+        return self.log.values
+
+    @cached_property
+    def trial(self) -> Trial:
+        return Trial.held_back(self.log) if self.test is None else Trial(self.log, self.test)
+
+    def explain(self, session_id: str | int, top: int = explain.TOP) -> explain.Explanation:
+        """One session's value, with `top` examples of each kind. `explain.render` prints it."""
+        log = self.log
+        position = explain.locate(log.corpus, str(session_id))
+        arguments = (log.corpus, str(session_id), log.settings, self.values.iterations, log.valid)
+        explanation = explain.explain(*arguments, threads=log.threads, top=top)
+        return replace(explanation, flagged=bool(self.values.flagged[position]))
+
+    def items(self, lowest: float = items.LOWEST) -> pa.Table:
+        """The items that recur in harmful sessions, as `items.suspect_items` ranks them."""
+        table = items.suspect_items(self.log.corpus, self.values, lowest)
+        if not self.names:
+            return table
+        names = [self.names.get(item) for item in table["item_id"].to_pylist()]
+        return table.add_column(1, "name", pa.array(names, pa.string()))
+
+    def prune(self, out: str | Path, cut: Cut | None = None) -> prune.Pruned:
+        """Write the log without what `cut` takes, by default the flagged sessions."""
+        path = self.output(out)
+        source = self._train.table() if isinstance(self._train, Sessions) else self._train
+        layout = None if isinstance(self._train, Sessions) else self._layout
+        trial = None if self.test is None else self.trial
+        return prune.prune(self.log, cut or Cut(flagged=True), trial, source, layout, path)
+
+    def removal(
+        self, shares: Sequence[float] = removal.SHARES, plot: str | Path | None = None
+    ) -> pa.Table:
+        """The removal curves, which are also drawn if `plot` names an SVG file."""
+        path = None if plot is None else self.output(plot, ".svg")
+        curves = removal.removal_curves(self.trial, shares)
+        if path:
+            from kmc.analysis.plots import removal_plot  # Matplotlib is slow to import
+
+            _write(path, removal_plot(curves, self.log.settings.metric))
+        return curves
+
+    def advise(self) -> advice.Advice:
+        """How much of the log can go. `.best.as_cut()` is for `prune`."""
+        return advice.advise(self.trial)
+
+    def report(self, out: str | Path, title: str | None = None) -> None:
+        """Write one HTML page, headed by `title` or else by the name of the log."""
+        from kmc.analysis.report import report
+
+        path = self.output(out, ".html", ".htm")
+        named = isinstance(self._train, str | os.PathLike) and self._train != "-"
+        title = title or (Path(self._train).name if named else "") or "Training log"
+        try:
+            trial = self.trial
+        except TooSmall:
+            trial = None
+        _write(path, report(self.log, trial, self.names, title).encode(errors="replace"))
+
+    def output(self, out: str | Path, *suffixes: str) -> Path:
+        """A path that can be written, that ends as asked and that is none of the inputs."""
+        path = Path(out)
+        if suffixes and path.suffix.lower() not in suffixes:
+            raise InputError(f"{path} must end in {suffixes[0]}")
+        check_writable(path)
+        if path.exists() and any(map(path.samefile, _files(self._sources))):
+            raise InputError(f"{path} is one of the inputs: write to another file")
+        return path
+
+
+def _files(source: Any) -> Iterator[Path]:
+    if isinstance(source, list | tuple):
+        for part in source:
+            yield from _files(part)
+    elif isinstance(source, str | os.PathLike):
+        yield from (file.path for file in find_files(source, "utf-8"))
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)

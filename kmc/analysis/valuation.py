@@ -1,0 +1,31 @@
+"""A log whose values are computed when they are first needed, and only then."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kmc.batch import value_sessions
+from kmc.engine import Progress
+from kmc.sessions import Sessions
+from kmc.settings import Settings
+from kmc.values import Values
+
+
+@dataclass(frozen=True, eq=False)
+class Valuation:
+    corpus: Sessions
+    settings: Settings
+    valid: Sessions | None = None
+    iterations: int | None = None
+    threads: int | None = None
+    progress: Progress | None = None
+
+    @cached_property
+    def values(self) -> Values:
+        return value_sessions(
+            self.corpus,
+            self.settings,
+            self.valid,
+            iterations=self.iterations,
+            threads=self.threads,
+            progress=self.progress,
+        )

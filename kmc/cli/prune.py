@@ -1,0 +1,43 @@
+"""`kmc prune`: write the log without its harmful sessions."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from kmc.cli import options, study
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_valuation(parser)
+    study.add_test(parser, "measure nothing")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the pruned log")
+    add = parser.add_argument_group(
+        "what goes", "The flagged sessions, or else whatever meets any of these."
+    ).add_argument
+    add("--flagged", action="store_const", const=True, help="the flagged sessions")
+    add("--lowest", type=study.share, metavar="SHARE", help="of the sessions by value, like 5%%")
+    add("--oldest", type=study.share, metavar="SHARE", help="of the sessions")
+    add("--random", type=study.share, metavar="SHARE", help="of the sessions, by --seed")
+    add("--min-length", type=int, metavar="N", help="sessions of fewer clicks")
+    add("--min-support", type=int, metavar="N", help="clicks on items in fewer sessions")
+
+
+def run(args: Namespace) -> None:
+    from kmc.analysis import Cut
+
+    given = {f.name: amount for f in fields(Cut) if (amount := getattr(args, f.name)) is not None}
+    cut = Cut(**given) if given else None
+    with study.opened(args) as opened:
+        done, settings = opened.prune(args.out, cut), opened.log.settings
+    sessions, clicks = ("users", "purchases") if settings.baskets else ("sessions", "clicks")
+    print(
+        f"Dropped {done.sessions_dropped:,} {sessions} and {done.clicks_dropped:,} {clicks}; "
+        f"{args.out} has the other {done.sessions_kept:,} and {done.clicks_kept:,}."
+    )
+    if done.effect and not math.isnan(done.effect.difference):
+        change = "a gain" if done.effect.difference > 0 else "a loss"
+        print(
+            f"{settings.metric} on the test set was {done.score:.4f}, and changes by "
+            f"{done.effect}: {change if done.effect.clear else 'no clear difference'}."
+        )
