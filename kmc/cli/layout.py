@@ -7,6 +7,7 @@ import msgspec
 
 from kmc.read.layout import Layout
 from kmc.read.presets import PRESETS
+from kmc.read.times import NAMED_FORMATS
 
 _FIELDS = {
     "session": "the session id, or the user id for baskets",
@@ -32,7 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--time-format",
         metavar="FORMAT",
-        help="s, ms, us, ns, day-first, month-first, or a pattern such as '%%d/%%m/%%y %%H:%%M'",
+        help=f"{', '.join(NAMED_FORMATS)}, or a pattern such as '%%d/%%m/%%y %%H:%%M'",
     )
     add("--events", **_types("the event types that count as clicks (default: all)"))
     add("--trusted", **_types("validate only on sessions with one of these event types"))

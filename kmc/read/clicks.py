@@ -14,7 +14,7 @@ from kmc.columns import encode, run_starts
 from kmc.errors import InputError
 from kmc.read.delimited import Delimited, Irregular
 from kmc.read.events import Decoder
-from kmc.read.fields import USUAL, resolve, simple
+from kmc.read.fields import USUAL_NAMES, resolve, simple
 from kmc.read.ids import Unusable
 from kmc.read.layout import Layout
 from kmc.read.log import Log
@@ -25,7 +25,6 @@ from kmc.read.times import Clock
 from kmc.sessions import Sessions
 
 _GIVE_UP = 1000  # bad rows after which a read that will fail anyway stops counting
-_USUAL_NAMES = {name for groups in USUAL.values() for name in " ".join(groups).split()}
 
 
 def read_sessions(
@@ -89,7 +88,7 @@ def open_log(source: Source, layout: Layout, baskets: bool) -> list[Table | Json
 
     def fit(cells: Sequence[str]) -> int:
         """How much a row looks like the header."""
-        usual = sum(simple(cell) in _USUAL_NAMES for cell in cells)
+        usual = sum(simple(cell) in USUAL_NAMES for cell in cells)
         if by_position:
             return usual if usual > 1 else 0
         with suppress(Unusable):

@@ -101,7 +101,8 @@ def _kind(parts: list[Table | JsonLines], out: Path | None) -> str:
 def _text(parts: list[Any], cuts: _Cuts, layout: Layout) -> Iterator[bytes]:
     if cuts.thinned:
         raise InputError("cannot take single clicks out of a cell that holds JSON as text")
-    encode = codecs.getincrementalencoder(layout.encoding)("surrogateescape").encode
+    encoding = "utf-8" if parts[0].file.is_utf8 else layout.encoding
+    encode = codecs.getincrementalencoder(encoding)("surrogateescape").encode
     started = False
     for part in parts:
         if not started and part.file.has_mark():

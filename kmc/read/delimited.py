@@ -7,11 +7,12 @@ and to copy rows as they are, the standard library's reader walks the same diale
 
 import csv
 import glob
+import io
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,9 +57,12 @@ class Delimited:
         self.file = file
         self.name = file.name
         self.careful = not file.is_utf8 or file.compression == "bz2"
-        self.separator, self._escape = _sniff(file, separator)
-        with closing(self._walk()) as rows:
-            head = [row for row in islice(rows, _HEAD_ROWS) if "".join(row.cells).strip()]
+        sniffed, self._escape = _sniff(file, separator)
+        # Untidy rows can mislead the sniffer, so its answer has to give the best header.
+        heads = {one: self._head(one) for one in separator or dict.fromkeys(sniffed + ",\t;|")}
+        self.separator, head = max(
+            heads.items(), key=lambda pair: max((fit(row.cells) for row in pair[1]), default=0)
+        )
         if head and (_UNDECODED.search(head[0].text) or "\0" in head[0].text):
             raise InputError(f"{self.name} is not {file.encoding} text: give its --encoding")
         width = Counter(len(row.cells) for row in head).most_common(1)[0][0] if head else 0
@@ -105,7 +109,7 @@ class Delimited:
     def everything(self) -> Iterator[tuple[Row, bool]]:
         """All of the file in order, and whether each part is a row of data."""
         width, names = len(self.columns), self._names
-        for row in self._walk():
+        for row in self._all_rows():
             cells = row.cells
             if row.line <= self._skip or not (row.problem or "".join(cells).strip()):
                 yield row, False
@@ -116,33 +120,43 @@ class Delimited:
                 yield row, False
                 continue
             elif len(cells) < self._needed or "".join(cells[width:]).strip():
-                row = row._replace(problem=f"there are {len(cells)} cells instead of {width}")
+                row = row._replace(problem=f"expected {width} cells, found {len(cells)}")
             elif not row.text.isascii() and _UNDECODED.search(row.text):
                 row = row._replace(problem=f"this is not {self.file.encoding}: give the --encoding")
             elif len(cells) < width:
                 cells += [""] * (width - len(cells))
             yield row, True
 
-    def _walk(self) -> Generator[Row]:
+    def _head(self, separator: str) -> list[Row]:
+        rows = self._walk(separator, io.StringIO(self.file.head(), newline=""))
+        return [row for row in islice(rows, _HEAD_ROWS) if "".join(row.cells).strip()]
+
+    def _all_rows(self) -> Iterator[Row]:
+        with self.file.text() as text:
+            yield from self._walk(self.separator, text)
+
+    def _walk(self, separator: str, text: Iterable[str]) -> Iterator[Row]:
         dialect: dict[str, Any] = {
-            "delimiter": self.separator,
+            "delimiter": separator,
             "escapechar": "\\" if self._escape == "\\" else None,
             "skipinitialspace": True,
         }
         lines: list[str] = []
-        with self.file.text() as text:
-            reader = csv.reader((lines.append(line) or line for line in text), **dialect)  # type: ignore[func-returns-value]
-            start = 1
-            try:
-                for cells in reader:
-                    problem = _open_quote(lines, dialect) if len(lines) > 1 else None
-                    yield Row(start, cells, "".join(lines), problem)
-                    start += len(lines)
-                    lines.clear()
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.name}, line {start}: {error}; is a quote left open?"
-                ) from None
+
+        def noted() -> Iterator[str]:
+            for line in text:
+                lines.append(line)
+                yield line
+
+        start = 1
+        try:
+            for cells in csv.reader(noted(), **dialect):
+                problem = _open_quote(lines, dialect) if len(lines) > 1 else None
+                yield Row(start, cells, "".join(lines), problem)
+                start += len(lines)
+                lines.clear()
+        except csv.Error as error:
+            raise InputError(f"{self.name}, line {start}: {error}; is a quote open?") from None
 
     def _scan(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         positions = [self.columns.index(name) for name in columns]
@@ -182,20 +196,21 @@ def _connect() -> duckdb.DuckDBPyConnection:
 
 
 def _sniff(file: File, separator: str | None) -> tuple[str, str]:
-    """The separator and the character that escapes a quote."""
+    """The separator and the character that escapes a quote, from the top of the file."""
+    lines = [line for line in file.head().splitlines() if line.strip()]
+    given = "" if separator is None else f", sep=chr({ord(separator)})"
     with tempfile.TemporaryDirectory(prefix="kmc-") as folder, _connect() as database:
         sample = Path(folder, "sample.csv")
-        lines = file.head().splitlines()
-        sample.write_text("\n".join(lines[:-1] if len(lines) > 200 else lines), "utf-8", "replace")
-        given = "" if separator is None else f", sep=chr({ord(separator)})"
-        try:
-            [(found, escape)] = database.sql(
-                f"SELECT Delimiter, Escape FROM sniff_csv({duckdb.ConstantExpression(str(sample))},"
-                f" all_varchar=true, null_padding=true, strict_mode=false{given})"
-            ).fetchall()
-        except duckdb.Error:
-            found, escape = ",", '"'
-    return separator or found, "\\" if escape == "\\" else '"'
+        sample.write_text("\n".join([*(lines[:-1][:200] or lines), ""]), "utf-8", "replace")
+        for leniency in ("", ", null_padding=true, strict_mode=false"):
+            with suppress(duckdb.Error):
+                [(found, escape, width)] = database.sql(
+                    "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv("
+                    f"{duckdb.ConstantExpression(str(sample))}, all_varchar=true{given}{leniency})"
+                ).fetchall()
+                if width > 1:
+                    return found, "\\" if escape == "\\" else '"'
+    return separator or ",", '"'
 
 
 def _may_hold_non_data(batch: pa.RecordBatch, names: list[str]) -> bool:

@@ -1,8 +1,9 @@
 """Match a layout to the columns of a table or the keys of a record."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kmc.read import paths
 from kmc.read.conditions import Condition, Test
@@ -25,6 +26,7 @@ USUAL = {
     ),
     "event": ("eventtype event eventname", "type action"),
 }
+USUAL_NAMES = frozenset(" ".join(" ".join(groups) for groups in USUAL.values()).split())
 DOCUMENTED = {
     "session": "session_id",
     "user": "user_id",
@@ -60,6 +62,7 @@ class Fields:
         return list(dict.fromkeys(str(path[0]) for path in self.paths()))
 
 
+@lru_cache(maxsize=4096)
 def simple(name: str) -> str:
     """A name without case, spaces and punctuation: `Session ID` and `session_id` agree."""
     return re.sub(r"[\W_]+", "", name.casefold())
@@ -67,6 +70,13 @@ def simple(name: str) -> str:
 
 def spell(field: Field) -> str:
     return "|".join("+".join(map(paths.spell, parts)) for parts in field)
+
+
+def name_filter(layout: Layout) -> Callable[[str], bool]:
+    """A quick test that every name passes which `resolve` could pick."""
+    given = (layout.session, layout.item, layout.time, layout.time_offset, layout.basket)
+    text = simple("".join(filter(None, (*given, layout.event, *layout.where, "timeframe"))))
+    return lambda name: simple(name) in text or simple(name) in USUAL_NAMES
 
 
 def resolve(layout: Layout, names: Sequence[str], baskets: bool, *, table: bool) -> Fields:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from kmc.errors import InputError
+from kmc.read import paths
 from kmc.read.conditions import Condition
 from kmc.read.presets import PRESETS
 from kmc.read.times import check_format
@@ -65,8 +66,11 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 force_setattr(self, name, value)
 
     def _check(self) -> None:
-        for text in self.where:
-            Condition.parse(text)
+        named = (self.session, self.item, self.time, self.time_offset, self.basket, self.event)
+        for field in (*filter(None, named), *(Condition.parse(one).field for one in self.where)):
+            for choice in paths.split(field, "|"):
+                for part in paths.split(choice, "+"):
+                    paths.parse(part)
         check_format(self.time_format)
         _micros("max_ahead", self.max_ahead)
         if self.gap_micros and self.time == "":

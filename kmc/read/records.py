@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from kmc.errors import InputError
 from kmc.read.conditions import one_of
-from kmc.read.fields import Field, Fields, resolve
-from kmc.read.ids import Unusable, as_id, as_text, joined
+from kmc.read.fields import Field, Fields, name_filter, resolve, spell
+from kmc.read.ids import Unusable, as_id, as_text, joined, shown
 from kmc.read.layout import Layout
 from kmc.read.paths import Each, Path, follow
 from kmc.read.times import Clock, offset_micros
@@ -39,10 +39,15 @@ class Mapper:
         self.layout = layout
         self.baskets = baskets
         self.clock = Clock(layout.time_format)
-        self.table = None if fields is None else _shapes(fields)
+        self.table = fields
+        self._table_shapes = None if fields is None else self._shapes(fields)
         self.is_click = one_of((layout.events or ("*",)) + layout.trusted)
         self.is_trusted = one_of(layout.trusted)
-        self._shapes_for = lru_cache(maxsize=256)(self._resolve)
+        self._may_matter = name_filter(layout)
+        self._shapes_among = lru_cache(maxsize=256)(self._resolve)
+        self._shapes_for = lru_cache(maxsize=256)(  # optional keys make many sets of keys
+            lambda keys: self._shapes_among(tuple(filter(self._may_matter, keys)))
+        )
         self._mapped: Mapper | None = None
 
     def read(self, record: object, untimed: int) -> list[Click] | Delete:
@@ -63,9 +68,7 @@ class Mapper:
             session = as_id(shape.session(scope), "user" if self.baskets else "session", limit)
             basket = as_id(shape.basket(scope), "basket", limit) if self.baskets else None
             ids = [as_id(item, "item", limit) for item in items]
-            time = self._time(stated := shape.time(scope), untimed)
-            if shape.fields.time_offset and stated is not None:
-                time = self.clock.checked(time + offset_micros(shape.time_offset(scope)), time)
+            time = self._click_time(shape, scope, untimed)
             clicks += [(session, item, time, basket, trusted) for item in ids]
         return clicks
 
@@ -85,11 +88,16 @@ class Mapper:
         return self._shapes_for(tuple(record))[0].fields
 
     def _resolve(self, keys: tuple[str, ...]) -> list["_Shape"]:
-        return _shapes(resolve(self.layout, keys, self.baskets, table=False))
+        return self._shapes(resolve(self.layout, keys, self.baskets, table=False))
+
+    def _shapes(self, fields: Fields) -> list["_Shape"]:
+        earliest = self.clock.earliest(spell(fields.time))
+        items: list[Field] = [(parts,) for parts in fields.item]
+        return [_Shape(fields, item, earliest) for item in items or [()]]
 
     def _found(self, record: Record) -> Iterator[tuple["_Shape", Scope, list[Any], bool]]:
         """Each place in the record that passes the filters, with its items and its trust."""
-        for shape in self.table or self._shapes_for(tuple(record)):
+        for shape in self._table_shapes or self._shapes_for(tuple(record)):
             scopes = shape.scopes(record)
             values = [shape.item(scope) for scope in scopes]
             if has_item := values.count(None) < len(values):
@@ -109,16 +117,29 @@ class Mapper:
             else:
                 yield shape, scope, value if type(value) is list and value else [value], trusted
 
-    def _time(self, value: object, untimed: int) -> int:
-        return untimed if value is None else self.clock.micros(value)
+    def _click_time(self, shape: "_Shape", scope: Scope, untimed: int) -> int:
+        if (stated := shape.time(scope)) is None:
+            return untimed
+        time = self.clock.micros(stated)
+        if time < shape.earliest:
+            raise Unusable(
+                "bad_time",
+                f"the date {shown(stated)} needs a time format, such as spreadsheet, %Y%m%d or s",
+            )
+        if shape.fields.time_offset:
+            return self.clock.checked(time + offset_micros(shape.time_offset(scope)), stated)
+        return time
 
     def _delete(self, record: Record, untimed: int) -> Delete:
         shape = self._shapes_for(tuple(record))[0]
         scope = shape.scopes(record)[0]
         session = _first(record.get("session_id"), shape.session(scope), record.get("user_id"))
-        time = _first(shape.time(scope), record.get("timestamp"))
+        if shape.time(scope) is None and record.get("timestamp") not in (None, ""):
+            time = Clock().micros(record["timestamp"])  # the layout's format is another field's
+        else:
+            time = self._click_time(shape, scope, untimed)
         limit = self.layout.max_id_length + _SPLIT_SUFFIX
-        return Delete(as_id(session, "session", limit), self._time(time, untimed))
+        return Delete(as_id(session, "session", limit), time)
 
     def _read_mapped(self, record: Record, untimed: int) -> list[Click] | Delete:
         self._mapped = self._mapped or Mapper(_AS_MAPPED, self.baskets)
@@ -142,8 +163,9 @@ class _Shape:
     reads the same element, so `events[].ts` is the time of its own `events[].aid`.
     """
 
-    def __init__(self, fields: Fields, item: Field) -> None:
+    def __init__(self, fields: Fields, item: Field, earliest: int) -> None:
         self.fields = fields
+        self.earliest = earliest
         self._lead = item[0][0] if item else ()
         self._starts = [0]  # where the path goes on after each list
         self.lists: list[tuple[Path, Each]] = []
@@ -190,10 +212,6 @@ class _Shape:
             return None if blank else value
 
         return get
-
-
-def _shapes(fields: Fields) -> list[_Shape]:
-    return [_Shape(fields, (parts,)) for parts in fields.item] or [_Shape(fields, ())]
 
 
 def _first(*values: Any) -> Any:

@@ -13,7 +13,7 @@ from kmc.errors import InputError
 from kmc.read import vectors
 from kmc.read.delimited import BATCH_ROWS, Delimited
 from kmc.read.events import Decoder, Rejected, Verdict
-from kmc.read.fields import Field, Fields, listed, not_found, resolve, simple
+from kmc.read.fields import Field, Fields, listed, not_found, resolve, simple, spell
 from kmc.read.ids import Unusable
 from kmc.read.layout import Layout
 from kmc.read.log import EXAMPLES, Log
@@ -41,8 +41,8 @@ def table_mapper(table: Table, layout: Layout, baskets: bool) -> Mapper:
 
 
 def scan_table(table: Table, mapper: Mapper, log: Log, enough: Callable[[], bool]) -> None:
-    assert mapper.table is not None
-    fields = mapper.table[0].fields
+    fields = mapper.table
+    assert fields is not None
     log.found(fields, table.columns)
     if not fields.time and log.untimed is None:
         log.untimed = table.name
@@ -128,7 +128,7 @@ def verdict(mapper: Mapper, row: dict[str, Any]) -> Verdict:
         found = mapper.read(row, UNTIMED)
     except Unusable as problem:
         return Rejected(problem.reason, problem.detail)
-    if mapper.table and mapper.table[0].fields.time and _lacks_time(found):
+    if mapper.table and mapper.table.time and _lacks_time(found):
         return Rejected("missing_field", "the time is missing")
     return found
 
@@ -170,7 +170,9 @@ def _add_columns(batch: pa.RecordBatch, fields: Fields, mapper: Mapper, log: Log
         if columns[role].null_count:
             usable &= np.asarray(columns[role].is_valid())
     if fields.time:
-        columns["time"] = vectors.times(parts(fields.time), parts(fields.time_offset), mapper.clock)
+        earliest = mapper.clock.earliest(spell(fields.time))
+        offsets = parts(fields.time_offset)
+        columns["time"] = vectors.times(parts(fields.time), offsets, mapper.clock, earliest)
         usable &= columns["time"] != UNTIMED
     if layout.trusted:
         columns["trusted"] = vectors.holds(parts(fields.event), mapper.is_trusted)

@@ -12,11 +12,15 @@ from kmc.read.ids import Unusable, shown
 UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}  # in microseconds
 UNIT_BELOW = ((1e11, "s"), (1e14, "ms"), (1e17, "us"))  # larger numbers are nanoseconds
 ORDERS = ("day-first", "month-first")
+NAMED_FORMATS = (*UNITS, *ORDERS, "spreadsheet")
 EARLIEST, LATEST = -2_208_988_800_000_000, 7_258_118_400_000_000  # the years 1900 and 2200
 
+_SPREADSHEET_1970 = 25_569  # days
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_NUMBER = re.compile(r"[+-]?(?:(\d+)|(?:\d+\.\d*|\.\d+|\d{4,},\d+|\d+)(?:e[+-]?\d+)?)", re.I | re.A)
+_NUMBER = re.compile(
+    r"[+-]?(?:(\d+)|(?:\d+\.\d*|\.\d+|(?!\d{1,3},\d{3}$)\d+,\d+|\d+)(?:e[+-]?\d+)?)", re.I | re.A
+)
 _SHORT_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)?")
 _TIME_OF_DAY = re.compile(
     r"[ T,:_]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<part>\d+))?)?"
@@ -29,14 +33,14 @@ _ORDERED_DATES = {"day-first": "%d %m %Y", "month-first": "%m %d %Y"}
 
 
 def check_format(time_format: str | None) -> None:
-    if time_format is None or time_format in UNITS or time_format in ORDERS:
+    if time_format is None or time_format in NAMED_FORMATS:
         return
     if "%" in time_format:
         with suppress(ValueError, re.error):
             datetime.strptime(_EPOCH.strftime(time_format), time_format)
             return
     raise InputError(
-        f"time format must be one of {', '.join([*UNITS, *ORDERS])}, or a pattern such as"
+        f"time format must be one of {', '.join(NAMED_FORMATS)}, or a pattern such as"
         f" '%d/%m/%y %H:%M', not {time_format!r}"
     )
 
@@ -48,6 +52,8 @@ class Clock:
         self.unit = time_format if time_format in UNITS else None
         self.order = time_format if time_format in ORDERS else None
         self.pattern = time_format if time_format and "%" in time_format else None
+        self.counts_days = time_format == "spreadsheet"
+        self.guesses = time_format is None
         self.orders_seen: set[str] = set()  # of dates that can be read only one way
         self.met_ambiguous = False
 
@@ -56,9 +62,15 @@ class Clock:
         try:
             micros = self._read(value)
         except (ValueError, OverflowError):
-            fix = f"as {self.pattern!r}" if self.pattern else "without a time format"
+            fix = f"as {self.pattern!r}" if self.pattern else "as it is: give the time format"
+            if isinstance(value, str) and _TIME_OF_DAY.match(f" {value}"):
+                fix = "without its date: join the two fields, as in date+time"
             raise Unusable("bad_time", f"the time {shown(value)} cannot be read {fix}") from None
         return self.checked(micros, value)
+
+    def earliest(self, field: str) -> int:
+        """In a column of dates, a small number is 42499 or 20160509 for a day, and no epoch."""
+        return 10**14 if self.guesses and field.casefold().endswith("date") else EARLIEST
 
     @staticmethod
     def checked(micros: int, value: object) -> int:
@@ -82,6 +94,8 @@ class Clock:
         raise ValueError
 
     def _number(self, number: float) -> int:
+        if self.counts_days:
+            return round((number - _SPREADSHEET_1970) * 86_400_000) * 1000
         unit = self.unit or unit_of(number)
         if unit == "ns":
             return (int(number) + 500) // 1000
@@ -134,6 +148,8 @@ def unit_of(number: float) -> str:
 
 def offset_micros(value: object) -> int:
     """An offset in milliseconds. Raises Unusable."""
+    if value is None:
+        raise Unusable("missing_field", "the time offset is missing")
     with suppress(ValueError, OverflowError):
         if abs(micros := round(float(str(value)) * 1000)) < LATEST:
             return micros

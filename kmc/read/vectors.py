@@ -61,7 +61,7 @@ def ids(parts: list[pa.Array], max_length: int) -> pa.Array:
     )
 
 
-def times(parts: list[pa.Array], offsets: list[pa.Array], clock: Clock) -> Int64s:
+def times(parts: list[pa.Array], offsets: list[pa.Array], clock: Clock, earliest: int) -> Int64s:
     """Microseconds, and UNTIMED where there are none to be had."""
     column = parts[0]
     if len(parts) > 1:
@@ -69,6 +69,7 @@ def times(parts: list[pa.Array], offsets: list[pa.Array], clock: Clock) -> Int64
     micros = _common_times(column, clock)
     if micros is None:
         micros = _numbers(_each(column, clock.micros, pa.int64()))
+    micros = np.where(micros < earliest, UNTIMED, micros)
     for offset in offsets:
         micros = micros + _numbers(_each(offset, offset_micros, pa.int64()))
     return np.where((micros >= EARLIEST) & (micros < LATEST), micros, UNTIMED)
@@ -89,8 +90,10 @@ def _common_times(column: pa.Array, clock: Clock) -> Int64s | None:
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.string())
     is_text = column.type == pa.string()
-    if clock.pattern or not (
-        is_text or pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    if (
+        clock.pattern
+        or clock.counts_days
+        or not (is_text or pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
     ):
         return None
     with suppress(pa.ArrowInvalid):
