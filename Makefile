@@ -15,7 +15,7 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 demo: install
-	$(BIN)/kmcd demo $(ARGS)
+	$(BIN)/kmcd demo --exit $(ARGS)
 
 kafka: install
 	$(BIN)/python -m tests.support.kafka $(ARGS)

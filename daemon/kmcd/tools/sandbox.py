@@ -1,0 +1,115 @@
+"""A real daemon in a process of its own, on an embedded broker, that leaves nothing behind."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from kmc.read.replay import Record
+from kmcd import clients, topics
+from kmcd.config import Config, Kafka, Retention
+from kmcd.embedded import PARTITION_BYTES, EmbeddedBroker
+from kmcd.errors import DaemonError
+from kmcd.messages import Status
+from kmcd.supervisor import supervise
+from kmcd.tools.replay import send
+from kmcd.web.client import Client, Unreachable
+
+PORTION_BYTES = PARTITION_BYTES // 4  # two portions may be unread, all in one partition
+RECORD_OVERHEAD = 100  # at most, besides its key and value: that of a batch of its own
+KEEP_ALL = Retention(sessions=2**31 - 1)
+
+
+class Sandbox:
+    """`config` is the daemon's, so it also says where to find the broker and the HTTP port."""
+
+    def __init__(self, config: Config, log: Path) -> None:
+        self.config, self.client, self._log = config, Client(config), log
+        spawn = multiprocessing.get_context("spawn")
+        self._daemon = spawn.Process(target=_serve, args=(config, log))
+        self._daemon.start()
+
+    def statuses(self) -> Iterator[Status]:
+        """The daemon's status, again and again. Raises DaemonError if the daemon stops."""
+        while self._daemon.is_alive():
+            with suppress(Unreachable):
+                yield self.client.status()
+            time.sleep(0.1)
+        last_words = self._log.read_text().splitlines()[-20:]
+        raise DaemonError("\n".join(["the daemon stopped:", *last_words]))
+
+    def feed(self, records: Iterable[Record], progress: Callable[[int], None]) -> Status:
+        """Send no faster than the daemon stores, since the broker drops what does not fit."""
+        topics.ensure(self.config, "interactions")
+        sent = 0
+        with closing(clients.producer(self.config)) as producer:
+            for portion in _portions(records):
+                count = send(producer, self.config.topic("interactions"), portion)
+                self._stored(sent)
+                progress(sent := sent + count)
+        return self._stored(sent)
+
+    def stop(self) -> None:
+        self._daemon.terminate()
+        self._daemon.join()
+
+    def _stored(self, count: int) -> Status:
+        status = next(it for it in self.statuses() if sum(it.offsets.values()) >= count)
+        if status.gaps:
+            raise DaemonError("the embedded broker dropped events before the daemon read them")
+        return status
+
+
+@contextmanager
+def sandbox(config: Config, http: str | None) -> Iterator[Sandbox]:
+    """Run `config`'s model away from its brokers and its data directory, keeping every session."""
+    with TemporaryDirectory(prefix="kmcd-demo-") as folder, EmbeddedBroker() as broker:
+        private = replace(
+            config,
+            brokers=broker.address,
+            kafka=Kafka(),
+            data_dir=str(Path(folder, "data")),
+            http=http or _free_address(),
+            retention=KEEP_ALL,
+        )
+        running = Sandbox(private, Path(folder, "log"))
+        try:
+            yield running
+        finally:
+            running.stop()
+
+
+def _serve(config: Config, log: Path) -> None:
+    def stop_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            signal.raise_signal(signal.SIGTERM)
+
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 2)
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    supervise(config)
+
+
+def _portions(records: Iterable[Record]) -> Iterator[list[Record]]:
+    portion, size = [], 0
+    for key, value in records:
+        portion.append((key, value))
+        size += len(key or b"") + len(value) + RECORD_OVERHEAD
+        if size >= PORTION_BYTES:
+            yield portion
+            portion, size = [], 0
+    yield portion
+
+
+def _free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"

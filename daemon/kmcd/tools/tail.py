@@ -1,0 +1,69 @@
+"""Follow the flags topic, one line for each change."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+
+import msgspec
+
+from kmc.read.ids import shown
+from kmcd import config
+from kmcd.errors import DaemonError
+from kmcd.messages import Flag
+
+SHOWN_ITEMS = 6
+
+
+def configure(parser: ArgumentParser) -> None:
+    config.add_options(parser)
+    parser.add_argument("--new", action="store_true", help="skip what the topic already holds")
+    parser.add_argument("--exit", action="store_true", help="stop at the end of the topic")
+    parser.add_argument("--json", action="store_true", help="print the messages as JSON lines")
+
+
+def run(args: Namespace) -> None:
+    for flag in changes(config.load(args), skip_old=args.new, follow=not args.exit):
+        print(msgspec.json.encode(flag).decode() if args.json else describe(flag), flush=True)
+
+
+def describe(flag: Flag) -> str:
+    when = datetime.fromtimestamp(flag.time, UTC)
+    line = f"{when:%FT%TZ}  {flag.state:<7}  {shown(flag.session_id, sys.maxsize)}"
+    if flag.reason:
+        return f"{line}  {flag.reason}"
+    return (
+        f"{line}  value {flag.value:+.2e} ± {flag.stderr:.1e}, support {flag.support:,}  "
+        f"{journey(flag.items, flag.clicks)}"
+    )
+
+
+def journey(items: list[str], clicks: int, limit: int = SHOWN_ITEMS) -> str:
+    """The first of a session's clicks, safe for a terminal."""
+    first = [shown(item) for item in items[:limit]]
+    return " ".join(first) + (f" and {clicks - len(first):,} more" if clicks > len(first) else "")
+
+
+def changes(settings: config.Config, *, skip_old: bool, follow: bool) -> Iterator[Flag]:
+    """The committed flag changes in order, without their tombstones."""
+    from kafka import TopicPartition
+
+    from kmcd import clients
+
+    topic = settings.topic("flags")
+    with closing(clients.consumer(settings)) as consumer:
+        partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+        if not partitions:
+            raise DaemonError(f"there is no topic {topic}: start `kmcd run`, or check --prefix")
+        consumer.assign(partitions)
+        ends = consumer.end_offsets(partitions)
+        for partition, end in ends.items() if skip_old else ():
+            consumer.seek(partition, end)
+        while follow or any(consumer.position(tp) < end for tp, end in ends.items()):
+            for records in consumer.poll(timeout_ms=200).values():
+                for record in (record for record in records if record.value is not None):
+                    try:
+                        yield msgspec.json.decode(record.value, type=Flag)
+                    except ValueError as error:
+                        print(f"kmcd: offset {record.offset} is no flag: {error}", file=sys.stderr)
