@@ -9,6 +9,7 @@ import numpy as np
 from kmc.arrays import Floats
 from kmc.backlog import Backlog
 from kmc.columns import hash_ids
+from kmc.copies import CopyFinder
 from kmc.corpus import apply, without_unused_items
 from kmc.errors import InputError
 from kmc.kernel.rules import make_rules
@@ -17,7 +18,7 @@ from kmc.ledger import Ledger
 from kmc.models import Model, fit
 from kmc.sessions import Sessions
 from kmc.settings import Settings
-from kmc.totals import SUPPORT, Totals, merge
+from kmc.totals import Totals, merge
 from kmc.values import Values
 
 Progress = Callable[[int, int], None]  # queries played, and queries to play
@@ -94,7 +95,8 @@ class Engine:
         counts = np.diff(queries.first)
         total = int(counts[asked].sum())
         for played in play(self._model, queries, self._rules, asked, self._threads):
-            self._ledger.book(queries.key[played.asked], counts[played.asked], played)
+            vouching = self._copies.vouching(played)
+            self._ledger.book(queries.key[played.asked], counts[played.asked], played, vouching)
             self._backlog.settle(np.searchsorted(self._mine, played.asked))
             self._values = None
             valued += len(played.asked)
@@ -109,23 +111,20 @@ class Engine:
 
     def totals(self) -> Totals:
         """The sums of this engine's shards, for merging with other engines' in `values`."""
-        sums = self._ledger.sums()
-        touched = np.flatnonzero(sums[:, SUPPORT])
-        keys = hash_ids(self.corpus.ids.take(touched))
-        return Totals(keys, sums[touched], self._ledger.overall())
+        known, sums, overall = self._ledger.sums()
+        return Totals(hash_ids(self.corpus.ids.take(known)), sums, overall)
 
     def values(self, parts: Sequence[Totals] | None = None) -> Values:
         """The current values: this engine's, or those of parts that cover each shard once."""
         if parts is not None:
-            return Values.of(self.corpus, *merge(parts, hash_ids(self.corpus.ids)), self._rules)
+            return Values.of(self.corpus, self._rules, *merge(parts, hash_ids(self.corpus.ids)))
         if self._values is None:
-            ledger = self._ledger
-            self._values = Values.of(self.corpus, ledger.sums(), ledger.overall(), self._rules)
+            self._values = Values.of(self.corpus, self._rules, *self._ledger.sums())
         return self._values
 
     def _adopt(self, model: Model, disturbance: Floats | None = None) -> None:
         keys = model.queries.key
-        self._model, self._values = model, None
+        self._model, self._copies, self._values = model, CopyFinder(model), None
         self._rules = make_rules(self.settings, self._iterations, model.item_ids)
         self._mine = np.flatnonzero(np.isin(keys % np.uint64(self._shard_count), self._shards))
         change = np.zeros(len(keys)) if disturbance is None else disturbance

@@ -6,19 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Int32s, Int64s, Keys
+from kmc.arrays import Bools, Int32s, Int64s, Keys
 from kmc.jit import compiled
 from kmc.kernel.play import NOISE, ONE, UTILITY
 from kmc.kernel.runner import Played
-from kmc.totals import COLUMNS, LOW_BITS, SQUARES_HIGH, SQUARES_LOW, SUM, SUPPORT, Overall
+from kmc.totals import (
+    COLUMNS,
+    HIGH_UNIT,
+    SQUARE_UNIT,
+    SQUARES_HIGH,
+    SQUARES_LOW,
+    SUM,
+    SUPPORT,
+    VOUCHED,
+    Overall,
+)
 
 
 class _Entry(NamedTuple):
-    accounts: Int32s
+    accounts: Int32s  # with the bits inverted where a near copy vouches
     amounts: Int64s
-    queries: int
-    utility: int  # fixed point
-    noise: float
+    overall: Overall
 
 
 class Ledger:
@@ -46,10 +54,11 @@ class Ledger:
         accounts[new] = vacant
         self._accounts = accounts
 
-    def book(self, keys: Keys, queries: Int64s, played: Played) -> None:
+    def book(self, keys: Keys, queries: Int64s, played: Played, vouching: Bools) -> None:
         """Replace the contributions of the validation sessions with these keys."""
         self.retract(keys.tolist())
         accounts = self._accounts[played.sessions]
+        accounts[vouching] = ~accounts[vouching]
         _add(self._sums, accounts, played.amounts, 1)
         bounds = played.bounds.tolist()
         rows = zip(keys.tolist(), queries.tolist(), played.figures.tolist(), strict=True)
@@ -57,9 +66,7 @@ class Ledger:
             self._entries[key] = _Entry(
                 accounts[first:last].copy(),
                 played.amounts[first:last].copy(),
-                asked,
-                round(figures[UTILITY] * ONE),
-                figures[NOISE],
+                Overall(1, asked, round(figures[UTILITY] * ONE), figures[NOISE]),
             )
 
     def retract(self, keys: Iterable[int]) -> None:
@@ -67,26 +74,22 @@ class Ledger:
             if entry := self._entries.pop(key, None):
                 _add(self._sums, entry.accounts, entry.amounts, -1)
 
-    def sums(self) -> Int64s:
-        """A row of COLUMNS per corpus session."""
-        return self._sums.take(self._accounts, axis=0)
-
-    def overall(self) -> Overall:
-        entries = self._entries.values()
-        return Overall(
-            queries=sum(entry.queries for entry in entries),
-            utility=sum(entry.utility for entry in entries),
-            noise=math.fsum(entry.noise for entry in entries),
-        )
+    def sums(self) -> tuple[Int64s, Int64s, Overall]:
+        """The corpus positions that have any contribution, their sums, and the overall ones."""
+        known = np.flatnonzero(self._sums[:, SUPPORT][self._accounts])
+        overall = Overall.of([entry.overall for entry in self._entries.values()])
+        return known, self._sums.take(self._accounts[known], axis=0), overall
 
 
 @compiled
 def _add(sums: Int64s, accounts: Int32s, amounts: Int64s, sign: int) -> None:
     for entry in range(len(accounts)):
-        row, amount = sums[np.uint32(accounts[entry])], amounts[entry]
-        square = float(amount) ** 2 / 2.0**12 / 2.0**LOW_BITS
+        account, amount = accounts[entry], amounts[entry]
+        row = sums[np.uint32(max(account, ~account))]
+        square = float(amount) ** 2 / SQUARE_UNIT / HIGH_UNIT
         high = math.floor(square)
-        row[SUM] += sign * amount
-        row[SQUARES_HIGH] += sign * high
-        row[SQUARES_LOW] += sign * math.ceil((square - high) * 2.0**LOW_BITS)
-        row[SUPPORT] += sign
+        for first in range(0, COLUMNS if account < 0 else VOUCHED, VOUCHED):
+            row[first + SUM] += sign * amount
+            row[first + SQUARES_HIGH] += sign * high
+            row[first + SQUARES_LOW] += sign * math.ceil((square - high) * HIGH_UNIT)
+            row[first + SUPPORT] += sign

@@ -1,6 +1,7 @@
 """Partial sums over some of the validation sessions, in the form that workers exchange."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -12,17 +13,29 @@ from kmc.columns import lookup
 
 # Sums over validation sessions of a session's contribution, its square, and 1 where it is not 0.
 # A square needs more than 64 bits, so it is split in two.
-COLUMNS = 4
-SUM, SQUARES_HIGH, SQUARES_LOW, SUPPORT = range(COLUMNS)
-LOW_BITS = 38
+SUM, SQUARES_HIGH, SQUARES_LOW, SUPPORT = range(4)
+SQUARE_UNIT = 2.0**12  # what 1 in the low part stands for, in squared fixed point
+HIGH_UNIT = 2.0**38  # what 1 in the high part stands for, in the low part's units
+VOUCHED = 4  # from this column on, the same four for the part that came from near copies
+COLUMNS = 8
 
 
 class Overall(NamedTuple):
     """Sums that belong to no one session."""
 
+    sessions: int  # that validate
     queries: int
     utility: int  # of the model itself, in fixed point
     noise: float  # squared Monte Carlo error
+
+    @classmethod
+    def of(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            sum(part.sessions for part in parts),
+            sum(part.queries for part in parts),
+            sum(part.utility for part in parts),
+            math.fsum(part.noise for part in parts),
+        )
 
 
 class Totals(NamedTuple):
@@ -52,14 +65,12 @@ class Totals(NamedTuple):
         return cls(keys, np.column_stack(columns), overall)
 
 
-def merge(parts: Sequence[Totals], keys: Keys) -> tuple[Int64s, Overall]:
-    """The sums of all parts for the sessions with these keys. Other sessions' are left out."""
-    sums = np.zeros((len(keys), COLUMNS), dtype=np.int64)
-    for part in parts:
-        rows = lookup(pa.array(keys), pa.array(part.keys))
-        sums[rows >= 0] += part.sums[rows[rows >= 0]]
-    return sums, Overall(
-        queries=sum(part.overall.queries for part in parts),
-        utility=sum(part.overall.utility for part in parts),
-        noise=sum(part.overall.noise for part in parts),
-    )
+def merge(parts: Sequence[Totals], keys: Keys) -> tuple[Int64s, Int64s, Overall]:
+    """The places in `keys` that any part has sums for, those sums, and the overall ones."""
+    rows = [lookup(pa.array(keys), pa.array(part.keys)) for part in parts]
+    known = np.flatnonzero(np.any([found >= 0 for found in rows], axis=0))
+    sums = np.zeros((len(known), COLUMNS), dtype=np.int64)
+    for part, found in zip(parts, rows, strict=True):
+        held = found[known] >= 0
+        sums[held] += part.sums[found[known][held]]
+    return known, sums, Overall.of([part.overall for part in parts])

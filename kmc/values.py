@@ -6,13 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from kmc import flags
+from kmc import copies, flags
 from kmc.arrays import Bools, Floats, Int64s
 from kmc.kernel.play import ONE
-from kmc.kernel.rules import Rules
+from kmc.kernel.rules import LOO, Rules
 from kmc.sessions import Sessions
-from kmc.totals import LOW_BITS, SQUARES_HIGH, SQUARES_LOW, SUM, SUPPORT, Overall
+from kmc.totals import (
+    HIGH_UNIT,
+    SQUARE_UNIT,
+    SQUARES_HIGH,
+    SQUARES_LOW,
+    SUM,
+    SUPPORT,
+    VOUCHED,
+    Overall,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,25 +41,32 @@ class Values:
     error: float  # relative L2 Monte Carlo error; NaN after a single iteration
 
     @classmethod
-    def of(cls, corpus: Sessions, sums: Int64s, overall: Overall, rules: Rules) -> Self:
+    def of(
+        cls, corpus: Sessions, rules: Rules, known: Int64s, sums: Int64s, overall: Overall
+    ) -> Self:
+        """From the ledger's sums for the corpus positions `known`; all other sessions have 0."""
         scale = rules.unit / ONE / max(overall.queries, 1)
-        value = sums[:, SUM] * scale
-        squares = sums[:, SQUARES_HIGH] * 2.0**LOW_BITS + sums[:, SQUARES_LOW]
-        stderr = np.sqrt(squares * 2.0**12) * scale
-        support = sums[:, SUPPORT].copy()
-        norm = math.sqrt(np.square(value).sum())
+
+        def evidence(rows: Int64s) -> flags.Evidence:
+            squares = (rows[:, SQUARES_HIGH] * HIGH_UNIT + rows[:, SQUARES_LOW]) * SQUARE_UNIT
+            return flags.Evidence(rows[:, SUM] * scale, np.sqrt(squares) * scale, rows[:, SUPPORT])
+
+        def spread(column: NDArray[Any]) -> NDArray[Any]:
+            everyone = np.zeros(len(corpus), dtype=column.dtype)
+            everyone[known] = column
+            return everyone
+
+        whole, independent = evidence(sums), evidence(sums[:, :VOUCHED] - sums[:, VOUCHED:])
+        verdicts = flags.judge(whole, independent, copies.groups(corpus, known), overall.sessions)
+        norm = math.sqrt(np.square(whole.value).sum())
         error = math.sqrt(overall.noise) * ONE * scale / norm if norm else 0.0
         return cls(
-            ids=corpus.ids,
-            value=value,
-            stderr=stderr,
-            support=support,
-            flagged=flags.harmful(value, stderr),
-            recovered=flags.recovered(value, stderr, support),
+            corpus.ids,
+            *map(spread, (*whole, *verdicts)),
             score=overall.utility * scale,
             queries=overall.queries,
             iterations=rules.iterations,
-            error=0.0 if rules.method == 1 else error if rules.iterations > 1 else math.nan,
+            error=0.0 if rules.method == LOO else error if rules.iterations > 1 else math.nan,
         )
 
     def __len__(self) -> int:
