@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 from kmc.errors import InputError
 from kmc.read.files import File
 
+Fit = Callable[[Sequence[str]], int]
 Refuse = Callable[[str, str], None]  # takes a place and a cause
 
 BATCH_ROWS = 1 << 17
@@ -51,9 +52,9 @@ class Delimited:
         file: File,
         separator: str | None,
         header: bool | None,
-        fit: Callable[[Sequence[str]], int],
+        fit: Fit,
     ) -> None:
-        """The header is the first row that `fit` rates highest; if None, only one above 0."""
+        """`fit` rates cells as a header, and with `header` None decides if there is one."""
         self.file = file
         self.name = file.name
         self.careful = not file.is_utf8 or file.compression == "bz2"
@@ -66,8 +67,7 @@ class Delimited:
         if head and (_UNDECODED.search(head[0].text) or "\0" in head[0].text):
             raise InputError(f"{self.name} is not {file.encoding} text: give its --encoding")
         width = Counter(len(row.cells) for row in head).most_common(1)[0][0] if head else 0
-        best = max(head, key=lambda row: (fit(row.cells), len(row.cells) >= width), default=None)
-        self.header = best if best and (header or (header is None and fit(best.cells))) else None
+        self.header = _header(head, width, header, fit)
         self._names = [cell.strip() for cell in self.header.cells] if self.header else [""] * width
         self._needed = max((at + 1 for at, name in enumerate(self._names) if name), default=width)
         self.columns = [
@@ -75,8 +75,7 @@ class Delimited:
             for at, name in enumerate(self._names, 1)
         ]
         self._skip = self.header.line if self.header else 0
-        self.careful |= any('"' in row.text for row in head if row.line < self._skip)
-        self.careful |= any("\n" in name for name in self._names)
+        self._used = list(range(len(self.columns)))
 
     def describe(self) -> str:
         header = f"header on line {self.header.line}" if self.header else "no header"
@@ -84,13 +83,13 @@ class Delimited:
 
     def batches(self, columns: Sequence[str], refuse: Refuse) -> Iterator[pa.RecordBatch]:
         """The sound rows; the others go to `refuse`. Raises Irregular, unless careful."""
+        self._used = [self.columns.index(name) for name in columns]
         if not self.careful:
-            yield from self._scan(columns)
+            yield from (batch.rename_columns(list(columns)) for batch in self._scan())
             return
-        positions = [self.columns.index(name) for name in columns]
         rows = self._sound_rows(refuse)
         while chunk := [row.cells for row in islice(rows, BATCH_ROWS)]:
-            arrays = [pa.array([cells[at] for cells in chunk], pa.string()) for at in positions]
+            arrays = [pa.array([cells[at] for cells in chunk], pa.string()) for at in self._used]
             yield pa.record_batch(arrays, names=list(columns))
 
     def places(self, indexes: Sequence[int]) -> list[str]:
@@ -121,10 +120,10 @@ class Delimited:
                 continue
             elif len(cells) < self._needed or "".join(cells[width:]).strip():
                 row = row._replace(problem=f"expected {width} cells, found {len(cells)}")
-            elif not row.text.isascii() and _UNDECODED.search(row.text):
-                row = row._replace(problem=f"this is not {self.file.encoding}: give the --encoding")
-            elif len(cells) < width:
+            else:
                 cells += [""] * (width - len(cells))
+                if not row.text.isascii() and any(_UNDECODED.search(cells[n]) for n in self._used):
+                    row = row._replace(problem=f"not {self.file.encoding}: give the --encoding")
             yield row, True
 
     def _head(self, separator: str) -> list[Row]:
@@ -158,14 +157,14 @@ class Delimited:
         except csv.Error as error:
             raise InputError(f"{self.name}, line {start}: {error}; is a quote open?") from None
 
-    def _scan(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        positions = [self.columns.index(name) for name in columns]
+    def _scan(self) -> Iterator[pa.RecordBatch]:
+        names = [self._names[at] for at in self._used]
         options = {
             "auto_detect": False,
             "header": False,
             "hive_partitioning": False,
             "buffer_size": 1 << 22,
-            "skiprows": self._skip,
+            "skiprows": max(0, self._skip - 1),
             "sep": self.separator,
             "quotechar": '"',
             "escapechar": self._escape,
@@ -175,13 +174,33 @@ class Delimited:
         try:
             with _connect() as database:
                 table = database.read_csv(glob.escape(str(self.file.path)), **options)  # type: ignore[arg-type]
-                chosen = table.select(*(f"c{at}" for at in positions))
+                chosen = table.select(*(f"c{at}" for at in self._used))
+                header_is_due = self.header is not None
                 for batch in chosen.to_arrow_reader(BATCH_ROWS):
-                    if _may_hold_non_data(batch, [self._names[at] for at in positions]):
+                    if header_is_due:  # proof that DuckDB skipped the lines that were meant
+                        if (
+                            _trimmed([str(cell[0].as_py() or "") for cell in batch.columns])
+                            != names
+                        ):
+                            raise Irregular
+                        batch, header_is_due = batch.slice(1), False
+                    if _may_hold_non_data(batch, names):
                         raise Irregular
-                    yield batch.rename_columns(list(columns))
+                    yield batch
+                if header_is_due:
+                    raise Irregular
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError):
             raise Irregular from None
+
+
+def _header(head: list[Row], width: int, header: bool | None, fit: Fit) -> Row | None:
+    """The first row that fits best. Where there may be none, it has to look the part."""
+    if not head or header is False:
+        return None
+    best = max(head, key=lambda row: (fit(row.cells), len(row.cells) >= width))
+    filled = [sum(map(bool, _trimmed(row.cells))) for row in head if row.line <= best.line]
+    under_titles = max(filled[:-1], default=0) < filled[-1]
+    return best if header or (fit(best.cells) and under_titles) else None
 
 
 def _connect() -> duckdb.DuckDBPyConnection:

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from kmc.errors import InputError
-from kmc.read.delimited import BATCH_ROWS, Delimited, Refuse
+from kmc.read.delimited import BATCH_ROWS, Delimited, Fit, Refuse
 from kmc.read.files import File, find_files
 from kmc.read.ids import as_text
 from kmc.read.layout import Layout
@@ -78,7 +78,7 @@ Table = Delimited | Columnar
 
 
 def open_all(
-    source: Source, layout: Layout, header: bool | None, fit: Callable[[Sequence[str]], int]
+    source: Source, layout: Layout, header: bool | None, fit: Fit
 ) -> list[Table | JsonLines]:
     """The parts of a source, in order. `header` and `fit` are as for `Delimited`."""
     if isinstance(source, list | tuple) and not any(isinstance(one, dict) for one in source):

@@ -63,6 +63,10 @@ SAME = {
     "other names": "Session ID,PRODUCT_ID,ts\n" + BODY,
     "repeated header": HEADER + ROWS[0] + "\ufeff" + HEADER + ROWS[1] + ROWS[2],
     "a line break in another cell": "note," + HEADER + "".join(f'"a\n""b",{row}' for row in ROWS),
+    "a title with other line ends": "Clicks\r\n" + CLEAN,
+    "Latin-1 in another cell": ("note," + HEADER + "é,".join(["", *ROWS]) + ",,,").encode(
+        "latin-1"
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -244,6 +248,7 @@ def test_a_delete_in_a_file_erases_the_clicks_up_to_its_time(write):
 def test_item_lists(write):
     for content in ("item_id\n007\nsoap\n", "007\r\n\r\nsoap", "name,ItemId\nx,007\ny,soap\n"):
         assert read_items(write(content)) == {"007", "soap"}
+    assert read_items(write("tub\nproduct\nsoap\n")) == {"tub", "product", "soap"}
     assert read_items([7, "soap"]) == {"7", "soap"}
     assert read_item_weights(write("tub,1.5\nsoap,-2\n")) == {"tub": 1.5, "soap": -2}
     assert read_item_weights(pl.DataFrame({"margin": [2], "sku": [7]})) == {"7": 2}
