@@ -163,6 +163,8 @@ def _lines(about: Explanation, names: Mapping[str, str]) -> Iterator[str]:
     yield f"Value    {about.value:+.3e} of {about.metric}, standard error {about.stderr:.1e}"
     yield f"Support  {about.support:,} validation {kind}(s)"
     yield f"{verb:<8} {listed(about.items, 50)}"
+    if about.flagged and about.value >= 0:
+        yield "\nA flag ignores the credit that copies give each other, which the value includes."
     if not about.hurt.queries and not about.helped.queries:
         yield "\nIt changed the score of no validation query, so there is no evidence either way."
     for title, side in (("Hurt", about.hurt), ("Helped", about.helped)):

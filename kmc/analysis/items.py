@@ -19,8 +19,9 @@ def suspect_items(corpus: Sessions, values: Values, lowest: float = LOWEST) -> p
 
     `expected` is how many of an item's sessions would be harmful if harm fell evenly on all pairs
     of session and item, and `lift` is how many times more are. Items are ranked by a lower bound
-    on the lift, so neither a bestseller nor two unlucky clicks come first. Their sessions' total
-    `value` must be negative, as a busy item's sessions crowd both ends of the ranking.
+    on the lift, so neither a bestseller nor two unlucky clicks come first. A busy item's
+    sessions crowd both ends of the ranking, so unless their total `value` is negative it takes
+    flagged ones to list it.
     """
     cuts.check_share("lowest", lowest)
     harmful = values.flagged | (cuts.lowest(values.value, lowest) & (values.value < 0))
@@ -28,7 +29,8 @@ def suspect_items(corpus: Sessions, values: Values, lowest: float = LOWEST) -> p
     holders = np.bincount(item)
     hits = np.bincount(item[harmful[session]], minlength=len(holders))
     worth = np.bincount(item, values.value[session])
-    codes = np.flatnonzero((hits >= _FEWEST) & (worth < 0))
+    flagged = np.bincount(item, values.flagged[session])
+    codes = np.flatnonzero(np.where(worth < 0, hits, flagged) >= _FEWEST)
     rate = hits.sum() / len(item)
     least_lift = _wilson_lower(hits[codes], holders[codes]) / rate
     table = pa.table(

@@ -7,7 +7,7 @@ import matplotlib as mpl
 import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from kmc.analysis.removal import ORDERS, by_ranking
 from kmc.values import Values
@@ -44,7 +44,7 @@ def removal_plot(curves: pa.Table, metric: str) -> bytes:
             axes.plot(share, change, dash, color=colour, label=label, markersize=4)
             axes.fill_between(share, low, high, color=colour, alpha=0.1, linewidth=0)
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         axes.set(title=f"{order.capitalize()} first", xlabel="Share removed")
         axes.set(ylabel=f"Change in {metric}", xlim=(0, None))
         axes.legend(loc="lower left")
@@ -72,7 +72,7 @@ def distribution_plot(values: Values, noun: str) -> bytes:
         axes.stairs(counts, edges, fill=True, color=colour, label=label)
     axes.set(ylim=(0.6, max(10, 1.3 * axes.get_ylim()[1])), yscale="log")
     axes.set(xlabel="Value (logarithmic away from zero)", ylabel=noun.capitalize())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda count, _: f"{count:,.0f}"))
+    axes.yaxis.set_major_formatter(lambda count, _: f"{count:,.0f}")
     axes.yaxis.set_minor_locator(NullLocator())
     axes.legend(loc="upper left")
     return _svg(figure)

@@ -14,7 +14,9 @@ from kmc.analysis.items import LOWEST, suspect_items
 from kmc.analysis.removal import LABELS, ORDERS, by_ranking, removal_curves
 from kmc.analysis.trial import Trial
 from kmc.analysis.valuation import Valuation
+from kmc.arrays import Int64s
 from kmc.models import fit
+from kmc.sessions import Sessions
 
 _WORST, _BEST, _ITEMS, _EXAMPLES = 8, 4, 10, 3
 
@@ -23,14 +25,15 @@ def report(log: Valuation, trial: Trial | None, names: Mapping[str, str], title:
     """Without a trial, the page says that nothing could be tested."""
     values, settings = log.values, log.settings
     order = np.argsort(values.value, kind="stable")
-    negative = order[values.value[order] < 0]
-    worst = negative[np.argsort(~values.flagged[negative], kind="stable")][:_WORST].tolist()
-    best = order[values.value[order] > 0][::-1][:_BEST].tolist()
-    model = fit(log.corpus, settings, log.valid)
-    found = explain_many(model, worst + best, values.iterations, log.threads, _EXAMPLES)
+    flagged, others = order[values.flagged[order]], order[~values.flagged[order]]
+    harmful = np.append(flagged, others[values.value[others] < 0])
+    worst = _without_copies(log.corpus, harmful, _WORST)
+    best = _without_copies(log.corpus, others[values.value[others] > 0][::-1], _BEST)
+    model, positions = fit(log.corpus, settings, log.valid), worst + best
+    found = explain_many(model, positions, values.iterations, log.threads, _EXAMPLES)
     explained = [
         replace(explanation, flagged=bool(values.flagged[position]))
-        for position, explanation in zip(worst + best, found, strict=True)
+        for position, explanation in zip(positions, found, strict=True)
     ]
     noun = "user" if settings.baskets else "session"
     page = _environment().get_template("report.html")
@@ -42,8 +45,9 @@ def report(log: Valuation, trial: Trial | None, names: Mapping[str, str], title:
         values=values,
         clicks=len(log.corpus.items),
         rolling=log.valid is None,
-        flagged=int(values.flagged.sum()),
-        negative=len(negative),
+        flagged=len(flagged),
+        vouched=int((values.value[flagged] >= 0).sum()),
+        negative=int((values.value < 0).sum()),
         zero=int((values.value == 0).sum()),
         distribution=plots.distribution_plot(values, f"{noun}s"),
         worst=explained[: len(worst)],
@@ -53,6 +57,14 @@ def report(log: Valuation, trial: Trial | None, names: Mapping[str, str], title:
         lowest=LOWEST,
         test=trial and _test_results(trial, held_back=trial.log is not log),
     )
+
+
+def _without_copies(corpus: Sessions, positions: Int64s, count: int) -> list[int]:
+    """The first sessions that differ in their clicks, so that one burst does not fill the page."""
+    found: dict[tuple[str, ...], int] = {}
+    for position in positions[: 100 * count].tolist():
+        found.setdefault(tuple(corpus.clicks(position)), position)
+    return list(found.values())[:count]
 
 
 def _test_results(trial: Trial, held_back: bool) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The Python interface to the analyses: one log, read and valued once for all of them."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -50,6 +51,10 @@ class Study:
         self.test: Sessions | None = None
         if test is not None:
             self.test = read.read_sessions(test, layout, baskets=self.log.settings.baskets)
+            if {*_files(test)} & {*_files([train, valid])}:
+                logging.getLogger("kmc.analysis").warning(
+                    "the test set also trains or validates, so its effects will not hold elsewhere"
+                )
         self._train, self._layout = train, layout
         lists = [settings.get(name) for name in ("sustainable", "item_weights")]
         self._sources = [train, valid, test, catalogue]

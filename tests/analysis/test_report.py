@@ -1,0 +1,95 @@
+"""The report as Chromium shows it."""
+
+import pandas as pd
+import pytest
+from selenium import webdriver
+
+from kmc.analysis import Study
+from tests.support.programs import program
+
+MARKUP = "\"'><b class=injected>x</b><img src=x onerror=document.title=1>{{7*7}}&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver
+
+
+def texts(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(one => one.textContent)"
+    return [" ".join(text.split()) for text in browser.execute_script(script, selector)]
+
+
+def test_markup_in_ids_and_names_stays_text(browser, shop, tmp_path):
+    train, test = (pd.read_csv(shop / name, dtype=str) for name in ("train.csv", "test.csv"))
+    for log in (train, test):
+        log[["session_id", "item_id"]] += MARKUP
+    names = {item: f"</li><script>{item}" for item in train.item_id.unique()[::2]}
+    study = Study(train, test=test, catalogue=names, iterations=8)
+    study.report(tmp_path / "report.html", title=f"</title>{MARKUP}")
+    browser.get((tmp_path / "report.html").as_uri())
+
+    assert browser.title == f"Data value report: </title>{MARKUP}"
+    assert not texts(browser, "script, b, link, [onerror], [href], [src]:not([src^='data:'])")
+    assert not browser.get_log("browser")
+    session = texts(browser, "#worst h3 bdi")[0]
+    clicks = study.explain(session).items[:30]
+    assert session.endswith(MARKUP)
+    assert texts(browser, "#worst article:first-of-type li bdi") == [
+        names.get(item, item) for item in clicks
+    ]
+    assert texts(browser, "#worst article:first-of-type mark")
+    assert texts(browser, "#best h3")[0] == study.values.to_pandas().query("~flagged").iloc[-1, 0]
+    assert texts(browser, ".figures dt + dd")[:2] == [
+        f"{len(study.values):,}",
+        f"{study.values.flagged.sum():,}",
+    ]
+    drawn = "return [...document.images].map(one => one.naturalWidth > 0 && one.alt != '')"
+    assert browser.execute_script(drawn) == [True, True]
+    browser.execute_script("document.querySelectorAll('details').forEach(one => one.open = true)")
+    for width in (1200, 360):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(("wanted", "verdict"), [("duck", "better"), ("junk", "worse")])
+def test_the_verdict_follows_the_measured_effect(browser, tmp_path, wanted, verdict):
+    def log(name, count, item):
+        rows = [(f"{name}{n}", one, n) for n in range(count) for one in ("tub", item)]
+        return pd.DataFrame(rows, columns=["session_id", "item_id", "timestamp"])
+
+    train = pd.concat([log("good", 5, "duck"), log("bad", 6, "junk")])
+    study = Study(train, log("v", 40, "duck"), test=log("t", 40, wanted), iterations=8)
+    study.values.flagged[:] = [name.startswith("bad") for name in study.values.ids.to_pylist()]
+    study.report(tmp_path / "report.html")
+    browser.get((tmp_path / "report.html").as_uri())
+    (sentence,) = texts(browser, "#verdict")
+    assert sentence.startswith("6 of 11 sessions are flagged")
+    assert f"recommendations {verdict}" in sentence
+    assert len(texts(browser, "#worst article")) == 1  # they are copies
+
+
+def test_a_basket_log_is_told_in_users_and_baskets(kmc, browser, shop, tmp_path):
+    out = tmp_path / "report.html"
+    kmc("report", shop / "baskets.csv", "--model", "tifu", "--iterations", 4, "--out", out)
+    browser.get(out.as_uri())
+    assert texts(browser, "h1") == ["baskets.csv"]
+    assert "Basket 1" in texts(browser, "#worst li")
+    assert "last baskets were held back" in texts(browser, "footer")[0]
+    assert "session" not in texts(browser, "main")[0].lower()
+
+
+def test_a_log_with_nothing_to_tell_still_gets_a_page(browser, tmp_path):
+    train = pd.DataFrame({"session_id": "a", "item_id": ["tub", "duck"], "timestamp": [1, 2]})
+    Study(train).report(tmp_path / "report.html")
+    browser.get((tmp_path / "report.html").as_uri())
+    assert "nothing to remove" in texts(browser, "#verdict")[0]
+    assert "too small" in texts(browser, "#removal")[0]
