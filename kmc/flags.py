@@ -25,8 +25,8 @@ class Bar(NamedTuple):
     large: float  # times the typical size of a value
 
 
-RAISE = Bar(sure=3.0, likely=1.0, large=0.8)
-HOLD = Bar(sure=2.0, likely=0.5, large=0.5)  # lower, so that a flag does not flap
+RAISE = Bar(sure=4.0, likely=1.0, large=0.9)
+HOLD = Bar(sure=0.5, likely=0.0, large=0.1)  # far lower, so that a flag does not flap
 
 
 def judge(
