@@ -33,7 +33,7 @@ def test_the_demo_counts_the_planted_sessions_among_its_flags(tmp_path):
     flagged = {row["session_id"] for row in values if row["flagged"]}
     assert flagged & planted
     assert (
-        f"{len(flagged):,} of {len(values):,} sessions are flagged, "
+        f"{len(flagged):,} of {len(values):,} sessions are flagged by the final values, "
         f"and {len(flagged & planted):,} of those were planted"
     ) in done.stdout
     assert repr(values[0]["session_id"]) in done.stdout

@@ -80,8 +80,9 @@ def _stream(daemon: "Sandbox", records: "Records") -> None:
         summary = status.summary
         if summary and summary.settled and sum(summary.offsets.values()) >= len(records):
             print(
-                f"  settled: {summary.metric} is {summary.score:.4f} on {summary.queries:,} "
-                f"queries, and {summary.flags:,} flags stand on {daemon.config.topic('flags')}"
+                f"  settled: {summary.metric} is {summary.score:.4f} on {summary.queries:,} queries"
+                f"\nPublished to {daemon.config.topic('flags')}: {summary.flags:,} flags, each of "
+                "which stands until its session clearly recovers."
             )
             return
 

@@ -42,7 +42,7 @@ def worst(values: pa.Table, clicks: pa.Table, gap: int | None, labels: Labels) -
 def verdict(values: pa.Table, labels: Labels) -> str:
     """How many sessions are flagged and, where the truth is known, how many of them rightly."""
     flagged = values.filter(values["flagged"])["session_id"].to_pylist()
-    headline = f"{len(flagged):,} of {len(values):,} sessions are flagged"
+    headline = f"{len(flagged):,} of {len(values):,} sessions are flagged by the final values"
     if not labels:
         return f"{headline}."
     found, present = Counter(labels[session] for session in flagged), Counter(labels.values())
