@@ -25,6 +25,7 @@ def consumer(config: Config, **options: Any) -> KafkaConsumer:
         "auto_offset_reset": "earliest",
         "enable_auto_commit": False,
         "allow_auto_create_topics": is_embedded(config),
+        "check_crcs": not is_embedded(config),  # its transaction markers have none
         "max_poll_records": 10_000,
     }
     return KafkaConsumer(**_options(config) | defaults | options)

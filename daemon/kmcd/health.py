@@ -13,6 +13,7 @@ from kmcd.store.clicks import ClickStore
 from kmcd.store.database import Database
 from kmcd.store.outbox import FlagStore, LetterStore
 
+PARTS = ("ingest", "rounds", "board", "membership", "publisher")
 GIVE_UP_AFTER = 3  # times `stall_seconds`
 
 
@@ -51,9 +52,7 @@ class Health:
         excused = max(self._awake_since, state.broker_missed) if state.broker_up else now
         beats = state.threads.beats
         return [
-            part
-            for part in ("ingest", "rounds", "publisher")
-            if now - max(beats.get(part, 0), excused) > times * self._limit
+            part for part in PARTS if now - max(beats.get(part, 0), excused) > times * self._limit
         ]
 
     def status(self) -> Status:

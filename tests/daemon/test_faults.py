@@ -187,7 +187,7 @@ def test_a_full_disk_stops_the_daemon_with_nothing_lost(new_worker, topics, even
 def test_a_store_that_cannot_be_used_is_named_as_the_cause(new_worker, topics, events):
     def refusal(worker):
         assert worker.start().exit_code() == 1
-        return worker.log_text().splitlines()[-1]
+        return worker.log_text().rpartition("Stopping")[2]
 
     topics.send(events)
     worker = new_worker().start()

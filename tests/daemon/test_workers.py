@@ -144,9 +144,8 @@ def test_a_shorter_history_is_refused_until_a_backup_is_restored(
 def test_a_copied_data_directory_stops_one_of_the_two(new_worker, topics, events, expected):
     topics.send(events)
     original, copy = new_worker().start().ready(), new_worker()
-    original.stop()
-    shutil.copytree(original.data_dir, copy.data_dir)
-    original.start().ready()
+    copy.data_dir.mkdir()
+    shutil.copy(original.data_dir / "worker-id", copy.data_dir)
     copy.start()
     assert original.exit_code() == 1
     assert "copied data directory" in original.log_text()

@@ -1,5 +1,6 @@
 """Follows the `workers` topic, and reads compacted topics from end to end."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,14 +14,17 @@ from kmcd import clients
 from kmcd.cluster.notices import RECEIPT_KEY, Receipt, Report, read_notice
 from kmcd.config import Config
 from kmcd.errors import DaemonError
+from kmcd.logs import Throttle
 from kmcd.messages import Flag
 from kmcd.state import State
 
 PATIENCE_SECONDS = 20
+log = logging.getLogger(__name__)
 
 
 def follow(config: Config, state: State) -> None:
     """Keep `state.reports` and `state.receipt` current."""
+    warning = Throttle()
     while state.threads.pause(0.05):
         if not state.broker_up:
             continue
@@ -30,10 +34,13 @@ def follow(config: Config, state: State) -> None:
                     _post(state, record)
                 state.notices_read = True
                 while not state.threads.stopping:
+                    state.threads.beat("board")
                     for records in consumer.poll(timeout_ms=1000).values():
                         for record in records:
                             _post(state, record)
-        except KafkaError:
+        except KafkaError as error:
+            if state.broker_up and warning.due():
+                log.warning("Cannot read %s: %s", config.topic("workers"), error)
             state.threads.pause(1)
 
 

@@ -6,19 +6,25 @@ are static, so a worker that restarts at once gets its shards back without a reb
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
 
-from kafka import KafkaConsumer
+from kafka import ConsumerRebalanceListener, KafkaConsumer
 from kafka.admin import MemberToRemove
 from kafka.coordinator.assignors.range import RangePartitionAssignor
-from kafka.errors import FencedInstanceIdError, InconsistentGroupProtocolError, KafkaError
+from kafka.errors import (
+    FencedInstanceIdError,
+    InconsistentGroupProtocolError,
+    KafkaError,
+    KafkaTimeoutError,
+)
 from kafka.structs import MemberState
 
 from kmc.errors import InputError
 from kmcd import clients
 from kmcd.cluster import admission
-from kmcd.cluster.notices import PROTOCOL, Report
+from kmcd.cluster.notices import NO_OFFSET, PROTOCOL, Report
 from kmcd.config import Config
 from kmcd.errors import DaemonError
 from kmcd.logs import Throttle
@@ -27,7 +33,20 @@ from kmcd.state import Assignment, State
 from kmcd.store.clicks import ClickStore
 from kmcd.store.database import pack
 
+CONFIRM_SECONDS = 3
+JOIN_SECONDS = 30
 log = logging.getLogger(__name__)
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, on_assigned: Callable[[], None]) -> None:
+        self._on_assigned = on_assigned
+
+    def on_partitions_assigned(self, assigned: object) -> None:
+        self._on_assigned()
+
+    def on_partitions_revoked(self, revoked: object) -> None:
+        """The worker keeps valuing its shards until it has new ones."""
 
 
 class Membership:
@@ -50,6 +69,7 @@ class Membership:
         state = self._state
         while state.threads.pause(0.05):
             if not (state.caught_up and state.notices_read and state.broker_up):
+                state.threads.beat("membership")
                 continue
             try:
                 if state.assignment is None and (objection := self._history_objection()):
@@ -69,16 +89,23 @@ class Membership:
                 state.threads.pause(1)
 
     def _take_part(self) -> None:
-        consumer = self._new_consumer()
+        consumer, topic = self._new_consumer(), self._config.topic("shares")
         try:
-            # Without the partitions at hand, the group's leader would assign none.
-            consumer.partitions_for_topic(self._config.topic("shares"))
-            consumer.subscribe([self._config.topic("shares")])
-            while not self._state.threads.stopping:
-                consumer.poll(timeout_ms=100)
-                consumer.pause(*consumer.assignment())
-                self._observe(consumer)
-                self._state.threads.pause(0.2 if self._state.member else 0)
+            count = len(consumer.partitions_for_topic(topic))
+            consumer.subscribe([topic], listener=_Listener(lambda: self._observe(consumer, count)))
+            consumer.topics()  # without fresh metadata, a group's leader assigns twice
+            confirm, member_at = Throttle(CONFIRM_SECONDS), time.monotonic()
+            while count and not self._state.threads.stopping:
+                consumer.poll(timeout_ms=500)
+                count = len(consumer.partitions_for_topic(topic)) or count
+                self._observe(consumer, count)
+                if self._state.member:
+                    member_at = time.monotonic()
+                    self._state.threads.beat("membership")
+                    if confirm.due():
+                        self._confirm(consumer)
+                elif time.monotonic() - member_at > JOIN_SECONDS:
+                    raise KafkaTimeoutError("no assignment yet; trying again")
         finally:
             self._state.member = None
             if self._state.threads.stopping:
@@ -102,19 +129,27 @@ class Membership:
             auto_offset_reset="latest",
         )
 
-    def _observe(self, consumer: KafkaConsumer) -> None:
+    def _observe(self, consumer: KafkaConsumer, count: int) -> None:
         state, member = self._state, consumer.group_metadata()
         if member.state != MemberState.STABLE:
             state.member = None
             return
-        shards = tuple(sorted(tp.partition for tp in consumer.assignment()))
-        count = len(consumer.partitions_for_topic(self._config.topic("shares")))
-        if consumer.group_metadata() != member or not count:
-            return
+        partitions = consumer.assignment()
+        consumer.pause(*partitions)
+        shards = tuple(sorted(tp.partition for tp in partitions))
         assignment = Assignment(member.generation_id, shards, count)
         if assignment != state.assignment:
             log.info("Worker %s has %d of %d shards", self._worker, len(shards), count)
         state.assignment, state.member, self._first_objection = assignment, member, None
+
+    def _confirm(self, consumer: KafkaConsumer) -> None:
+        """kafka-python only logs a heartbeat that finds this id taken. A commit raises."""
+        try:
+            consumer.commit(dict.fromkeys(consumer.assignment(), NO_OFFSET), timeout_ms=1000)
+        except FencedInstanceIdError:
+            raise
+        except KafkaError:  # a rebalance or an outage, which polling deals with
+            return
 
     def _history_objection(self) -> str | None:
         mine, horizon = self._store.progress, self._retention.horizon

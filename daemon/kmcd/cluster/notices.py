@@ -1,6 +1,7 @@
 """What workers tell each other on the compacted `workers` topic, in MessagePack."""
 
 import msgspec
+from kafka import OffsetAndMetadata
 from msgspec import Struct, field
 
 from kmcd.messages import Summary
@@ -9,6 +10,7 @@ from kmcd.store.outbox import Revision
 from kmcd.store.progress import Position, Progress
 
 PROTOCOL = 1  # workers that differ in this do not share a group
+NO_OFFSET = OffsetAndMetadata(0, "", -1)  # committed only to have the broker check membership
 
 
 class Share(Struct, frozen=True):

@@ -28,7 +28,10 @@ class _LatestComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if "failed" in (message := record.getMessage()) and "Unable to bootstrap" not in message:
+        message = record.getMessage().partition(" (backoff")[0]
+        # A broker that refuses a client also hangs up, and that says less.
+        vaguer = self.text and "socket disconnected" in message
+        if "failed" in message and "Unable to bootstrap" not in message and not vaguer:
             self.text = message
 
 
@@ -42,6 +45,7 @@ class Watch:
         self._admin: KafkaAdminClient | None = None
         self._lock = threading.Lock()
         self._warning = Throttle()
+        self._cause = ""
         self._complaint = _LatestComplaint()
         connections = logging.getLogger("kafka.net.manager")
         connections.addHandler(self._complaint)
@@ -72,8 +76,9 @@ class Watch:
 
     def _lost(self, error: KafkaError) -> None:
         self._state.broker_up, self._state.broker_missed = False, time.monotonic()
-        if self._warning.due():
-            cause = self._complaint.text or error
+        cause = self._complaint.text or str(error)
+        if self._warning.due() or ("Authentication" in cause and cause != self._cause):
+            self._cause = cause
             log.warning("Waiting for Kafka at %s: %s", self._config.brokers, cause)
         if self._admin:
             self._admin.close()

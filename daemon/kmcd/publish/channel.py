@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 import msgspec
-from kafka import OffsetAndMetadata, TopicPartition
+from kafka import TopicPartition
 from kafka.errors import KafkaError
 
 from kmcd import clients
-from kmcd.cluster.notices import RECEIPT_KEY, Receipt
+from kmcd.cluster.notices import NO_OFFSET, RECEIPT_KEY, Receipt
 from kmcd.config import Config
 from kmcd.messages import Message
 from kmcd.state import State
@@ -50,7 +50,7 @@ class Channel:
         sends.append(producer.send(topic("workers"), pack(receipt), RECEIPT_KEY))
         # The broker accepts an offset only from the group's current generation. So a worker that
         # has lost shard 0 without noticing cannot commit, even if it has fenced its successor.
-        claim = {TopicPartition(topic("shares"), 0): OffsetAndMetadata(0, "", -1)}
+        claim = {TopicPartition(topic("shares"), 0): NO_OFFSET}
         producer.send_offsets_to_transaction(claim, member)
         for send in sends:
             send.get(TIMEOUT_MS / 1000)
