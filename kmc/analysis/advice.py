@@ -14,6 +14,7 @@ from kmc.kernel.recommend import recommend
 
 AGREEMENT = 0.95  # the NDCG against the whole log's lists that a sample has to keep
 TOLERANCE = 0.005  # the share of the metric that may be lost "without loss"
+COVERAGE = 0.9  # the share of its coverage that a recommendation has to keep
 _SHARES = tuple(tenths / 10 for tenths in range(1, 10))
 _THRESHOLDS = (2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
 # A field of Cut, the amounts to try in turn, and whether it samples the log.
@@ -67,11 +68,11 @@ class Advice(NamedTuple):
 def advise(trial: Trial) -> Advice:
     """A sample passes if its lists agree with the whole log's, any other cut if it is no loss."""
     corpus, length = trial.log.corpus, lists.list_length(trial.log.settings)
-    asked = np.diff(trial.model.queries.first)
-    if np.count_nonzero(asked) < FEWEST_SESSIONS:
+    unchanged = trial.effect(trial.model)
+    if unchanged.sessions < FEWEST_SESSIONS:
         raise InputError(
             f"advice takes at least {FEWEST_SESSIONS} test sessions, not "
-            f"{np.count_nonzero(asked)}: give a longer log, or more with --test FILE"
+            f"{unchanged.sessions}: give a longer log, or more with --test FILE"
         )
     reference = recommend(trial.model, length).items
     catalogue = np.count_nonzero(np.bincount(corpus.items))
@@ -83,13 +84,11 @@ def advise(trial: Trial) -> Advice:
         left = step.as_cut().select(trial.log).of(corpus)
         model = trial.fit(left)
         effect, found = trial.effect(model), recommend(model, length).items
-        compared = np.repeat(trial.comparable(model), asked)
-        agreement = lists.agreement(found[compared], reference[compared])
+        agreement = lists.agreement(found, reference)
         passes = len(left) > 0 and (agreement >= AGREEMENT if samples else lossless(effect))
-        shown = lists.spread(found[compared], int(catalogue))
+        shown = lists.spread(found, int(catalogue))
         return Step(*step[:2], len(left), len(left.items), effect, agreement, *shown, passes)
 
-    unchanged = trial.effect(trial.model)
     shown = lists.spread(reference, int(catalogue))
     whole = Step("none", 0, len(corpus), len(corpus.items), unchanged, 1.0, *shown, True)
     steps = [whole]
@@ -100,6 +99,7 @@ def advise(trial: Trial) -> Advice:
                 break
         if trial.log.progress:
             trial.log.progress(done, len(_LADDERS))
-    cutting = [step for step in steps if step.clicks < whole.clicks]
+    cutting = [s for s in steps if s.clicks < whole.clicks]
+    cutting = [s for s in cutting if s.coverage >= COVERAGE * whole.coverage]
     useful = [s for s in cutting if lossless(s.effect) and (s.passes or s.effect.clear)]
     return Advice(trial.score, steps, min(useful, key=lambda step: step.clicks, default=None))

@@ -37,7 +37,9 @@ class Effect(NamedTuple):
         return self.sessions >= FEWEST_SESSIONS and (self.low > 0 or self.high < 0)
 
     def __str__(self) -> str:
-        return f"{self.difference:+.4f} (95% interval {self.low:+.4f} to {self.high:+.4f})"
+        interval = f"95% interval {self.low:+.4f} to {self.high:+.4f}"
+        few = f"too few sessions for an interval: {self.sessions}"
+        return f"{self.difference:+.4f} ({interval if self.sessions >= FEWEST_SESSIONS else few})"
 
 
 def paired(gains: Floats, queries: Floats | Int64s) -> Effect:

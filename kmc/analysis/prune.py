@@ -22,8 +22,9 @@ class Pruned(NamedTuple):
     sessions_dropped: int
     clicks_kept: int
     clicks_dropped: int
-    score: float | None  # the whole log's metric on the test set, if there is one
-    effect: Effect | None
+    score: float | None = None  # the whole log's metric on the test set, if there is one
+    effect: Effect | None = None
+    effect_on_the_rest: Effect | None = None  # for baskets: on the users who were kept
 
 
 def prune(
@@ -44,5 +45,9 @@ def prune(
         return np.asarray(np.maximum(*gone) < 0)
 
     clicks = read.copy_rows(source, out, keep, layout, log.settings.baskets)
-    measured = (trial.score, trial.effect(trial.fit(left))) if trial else (None, None)
-    return Pruned(len(left), len(corpus) - len(left), *clicks, *measured)
+    done = Pruned(len(left), len(corpus) - len(left), *clicks)
+    if trial is None:
+        return done
+    model = trial.fit(left)
+    rest = trial.effect(model, on_the_rest=True) if log.settings.baskets else None
+    return done._replace(score=trial.score, effect=trial.effect(model), effect_on_the_rest=rest)

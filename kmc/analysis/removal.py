@@ -51,7 +51,7 @@ def removal_curves(trial: Trial, shares: Sequence[float] = SHARES) -> pa.Table:
                 corpus.take(np.flatnonzero(~cuts.lowest(keys, share)))
                 for keys in (draws if ranking == "random" else [sign * worth[ranking]])
             ]
-            effects[order, ranking, share] = trial.effect(*map(trial.fit, left))
+            effects[order, ranking, share] = trial.effect(*map(trial.fit, left), on_the_rest=True)
         if log.progress:
             log.progress(len(effects), len(ORDERS) * len(by) * len(steps))
     return pa.Table.from_pylist(

@@ -73,7 +73,7 @@ def _test_results(trial: Trial, held_back: bool) -> dict[str, object]:
         "held_back": held_back,
         "score": trial.score,
         "dropped": int((~kept.sessions).sum()),
-        "effect": trial.effect(trial.fit(kept.of(trial.log.corpus))),
+        "effect": trial.effect(trial.fit(kept.of(trial.log.corpus)), on_the_rest=True),
         "plot": plots.removal_plot(curves, trial.log.settings.metric),
         "curves": {order: by_ranking(curves, order) for order in ORDERS},
     }

@@ -49,18 +49,16 @@ class Trial:
     def fit(self, corpus: Sessions) -> Model:
         return fit(corpus, self.log.settings, self.test)
 
-    def comparable(self, model: Model) -> Bools:
-        """Per test session, whether it counts for this model.
+    def effect(self, *smaller: Model, on_the_rest: bool = False) -> Effect:
+        """The metric of a model from `fit`, or the mean of several, less the whole log's.
 
-        A removed user does not: the loss of their own history would hide their effect on others.
+        A removed user loses their own history, which hides their effect on other users.
+        `on_the_rest` leaves such users out of the test. For clicks it changes nothing.
         """
-        return (model.validation.own >= 0) | (self.model.validation.own < 0)
-
-    def effect(self, *smaller: Model) -> Effect:
-        """The metric of a model from `fit`, or the mean of several, less the whole log's."""
         gains, queries = np.zeros((2, len(self._queries)))
         for model in smaller:
-            counts = self.comparable(model)
+            removed = (model.validation.own < 0) & (self.model.validation.own >= 0)
+            counts = ~(removed & on_the_rest)
             gains += counts * (utilities(model, self.log.threads) - self._utilities)
             queries += counts * self._queries
         return paired(gains, queries)

@@ -1,6 +1,5 @@
 """`kmc prune`: write the log without its harmful sessions."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -35,9 +34,9 @@ def run(args: Namespace) -> None:
         f"Dropped {done.sessions_dropped:,} {sessions} and {done.clicks_dropped:,} {clicks}; "
         f"{args.out} has the other {done.sessions_kept:,} and {done.clicks_kept:,}."
     )
-    if done.effect and not math.isnan(done.effect.difference):
-        change = "a gain" if done.effect.difference > 0 else "a loss"
-        print(
-            f"{settings.metric} on the test set was {done.score:.4f}, and changes by "
-            f"{done.effect}: {change if done.effect.clear else 'no clear difference'}."
-        )
+    if done.score is not None:
+        print(f"{settings.metric} on the test set was {done.score:.4f}.")
+    for whom, effect in (("It", done.effect), ("For the users kept, it", done.effect_on_the_rest)):
+        if effect and effect.sessions:
+            change = "a gain" if effect.difference > 0 else "a loss"
+            print(f"{whom} changes by {effect}: {change if effect.clear else 'no clear change'}.")

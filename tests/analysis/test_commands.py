@@ -49,6 +49,18 @@ def test_prune_takes_rare_items_out_of_a_frame(shop, tmp_path):
     assert pd.read_parquet(tmp_path / "out.parquet").equals(frame[common].reset_index(drop=True))
 
 
+def test_dropped_users_lose_their_own_history_and_that_is_counted(kmc, tmp_path):
+    train, test, out = (tmp_path / f"{name}.csv" for name in ("train", "test", "out"))
+    habits = pd.DataFrame({"user_id": range(40), "item_id": range(40)})
+    pd.concat([habits.assign(basket_id=number) for number in (0, 1)]).to_csv(train, index=False)
+    habits.assign(basket_id=2).to_csv(test, index=False)
+    options = ("--model", "tifu", "--metric", "recall@1", "--test", test, *QUICK)
+    printed = kmc("prune", train, "--oldest", "50%", "--out", out, *options).out
+    assert "It changes by -0.5000" in printed
+    assert "For the users kept, it changes by +0.0000" in printed
+    assert "keep everything" in kmc("advise", train, *options).err
+
+
 @pytest.mark.parametrize("command", ["prune", "items", "removal", "advise"])
 def test_no_input_is_ever_overwritten(kmc, shop, tmp_path, command):
     (tmp_path / "logs").mkdir()
