@@ -1,4 +1,6 @@
-"""Names for the array types that cross module boundaries."""
+"""Names for the array and integer types that cross module boundaries."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +10,10 @@ Floats = NDArray[np.float64]
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 Keys = NDArray[np.uint64]
+
+# Casts for compiled code, where the width and sign of an integer decide the instructions. Narrow
+# ones fill vectors, and unsigned indices skip numba's check for negative ones.
+if TYPE_CHECKING:
+    i32 = i64 = u32 = u64 = int
+else:
+    i32, i64, u32, u64 = np.int32, np.int64, np.uint32, np.uint64

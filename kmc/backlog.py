@@ -20,6 +20,11 @@ class Backlog:
         self._since = np.empty(0)  # when it went stale
         self._passed = np.empty(0, dtype=np.int64)  # rounds that have passed it over
         self._unvalued = np.empty(0, dtype=bool)
+        self._horizons = np.empty(0)
+
+    def horizons(self, keys: Keys) -> Floats:
+        """How far these sessions' candidates reached when last played; any new one's is endless."""
+        return np.append(self._horizons, np.inf)[lookup(pa.array(keys), pa.array(self.keys))]
 
     def follow(self, keys: Keys, change: Floats) -> Keys:
         """Take on a new set of validation sessions, and return the keys of those that left."""
@@ -31,6 +36,7 @@ class Backlog:
         self._change = np.minimum(pending + change, 1.0)
         self._passed = np.append(self._passed, 0)[old]
         self._unvalued = np.append(self._unvalued, True)[old]
+        self._horizons = np.append(self._horizons, np.inf)[old]
         self.keys = keys
         return gone
 
@@ -41,7 +47,8 @@ class Backlog:
         self._passed[stale] += 1
         return stale[np.argsort(-urgency, kind="stable")]
 
-    def settle(self, places: Int64s) -> None:
+    def settle(self, places: Int64s, horizons: Floats | float = np.inf) -> None:
+        self._horizons[places] = horizons
         self._change[places] = self._passed[places] = self._unvalued[places] = 0
 
     @property

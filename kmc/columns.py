@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kmc.arrays import Bools, Int32s, Int64s, Keys
+from kmc.arrays import Bools, Int32s, Int64s, Keys, u64
 from kmc.jit import compiled
 
 Texts: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
@@ -64,6 +64,12 @@ def offsets_of(lengths: NDArray[Any]) -> Int64s:
     return offsets
 
 
+def ragged_places(starts: Int64s, counts: Int64s) -> Int64s:
+    """The runs `starts[r]` to `starts[r] + counts[r]`, one after another."""
+    shifts = np.repeat(starts - offsets_of(counts)[:-1], counts)
+    return shifts + np.arange(len(shifts))
+
+
 def ragged_take(values: NDArray[Element], starts: Int64s, offsets: Int64s) -> NDArray[Element]:
     """Row r of the result, which `offsets` delimits, is copied from `values[starts[r]:]`."""
     taken = np.empty(offsets[-1], dtype=values.dtype)
@@ -98,8 +104,8 @@ def hash_ids(ids: pa.Array) -> Keys:
 @compiled
 def _hash_texts(offsets: Int64s, data: NDArray[np.uint8], keys: Keys) -> None:
     for row in range(len(keys)):
-        key = np.uint64(0xCBF29CE484222325)
+        key = u64(0xCBF29CE484222325)
         for place in range(offsets[row], offsets[row + 1]):
-            key = (key ^ np.uint64(data[place])) * np.uint64(0x9E3779B97F4A7C15)
-            key ^= key >> np.uint64(32)
+            key = (key ^ u64(data[place])) * u64(0x9E3779B97F4A7C15)
+            key ^= key >> u64(32)
         keys[row] = key

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmc.arrays import Bools, Int32s, Int64s, Keys
+from kmc.arrays import Bools, Int32s, Int64s, Keys, u64
 from kmc.columns import hash_ids
 from kmc.jit import compiled
 from kmc.kernel.runner import Played
@@ -80,10 +80,10 @@ def _sum_distinct(
     offsets: Int64s, items: Int32s, positions: Int64s, hashes: Keys, seen_in: Int64s, sums: Keys
 ) -> None:
     for place in range(len(positions)):
-        total, size = np.uint64(0), 0
+        total, size = u64(0), 0
         for item in items[offsets[positions[place]] : offsets[positions[place] + 1]]:
             if seen_in[item] != place:
                 seen_in[item] = place
-                total += hashes[item] * (hashes[item] >> np.uint64(29) | np.uint64(1))
+                total += hashes[item] * (hashes[item] >> u64(29) | u64(1))
                 size += 1
-        sums[place] = total if size >= LEAST_ITEMS else np.uint64(place)
+        sums[place] = total if size >= LEAST_ITEMS else u64(place)

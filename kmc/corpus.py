@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmc.arrays import Int64s
-from kmc.columns import lookup, texts
+from kmc.columns import lookup, ragged_places, texts
 from kmc.sessions import Sessions, recency_order
 
 
@@ -72,7 +72,7 @@ def _among(ascending: Int64s, wanted: Int64s) -> Int64s:
     distinct = np.unique(wanted)
     first = np.searchsorted(ascending, distinct, "left")
     counts = np.searchsorted(ascending, distinct, "right") - first
-    return np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return ragged_places(first, counts)
 
 
 def _concatenate(old: Sessions, new: Sessions) -> Sessions:

@@ -12,6 +12,7 @@ from kmc.columns import hash_ids
 from kmc.copies import CopyFinder
 from kmc.corpus import apply, without_unused_items
 from kmc.errors import InputError
+from kmc.kernel.play import LAST_HORIZON
 from kmc.kernel.rules import make_rules
 from kmc.kernel.runner import play, thread_count
 from kmc.ledger import Ledger
@@ -72,7 +73,8 @@ class Engine:
         model = fit(corpus, self.settings, self._valid)
         disturbance = np.ones(len(model.validation.own))
         if len(self.corpus):
-            disturbance = model.disturbance(self._model, change)
+            horizons = self._backlog.horizons(model.queries.key)
+            disturbance = model.disturbance(self._model, change, horizons)
             disturbance[np.isin(model.validation.own, change.arrived)] = 1.0
         self._ledger.follow(change.origin)
         self._adopt(model, disturbance)
@@ -89,7 +91,7 @@ class Engine:
         stop: Callable[[], bool] | None = None,
         progress: Progress | None = None,
     ) -> Round:
-        """Revalue stale validation sessions until none is left, `budget` seconds pass, or `stop`."""
+        """Revalue what is stale until nothing is left, `budget` seconds pass, or `stop` says so."""
         began, valued, done = time.monotonic(), 0, 0
         queries, asked = self._model.queries, self._mine[self._backlog.start_round()]
         counts = np.diff(queries.first)
@@ -97,7 +99,8 @@ class Engine:
         for played in play(self._model, queries, self._rules, asked, self._threads):
             vouching = self._copies.vouching(played)
             self._ledger.book(queries.key[played.asked], counts[played.asked], played, vouching)
-            self._backlog.settle(np.searchsorted(self._mine, played.asked))
+            places = np.searchsorted(self._mine, played.asked)
+            self._backlog.settle(places, played.figures[:, LAST_HORIZON])
             self._values = None
             valued += len(played.asked)
             done += int(counts[played.asked].sum())

@@ -48,7 +48,8 @@ def judge(
 
     def clears(bar: Bar) -> Bools:
         large = (harm >= bar.likely * doubt) & (harm >= bar.large * typical)
-        return (harm > 0) & ((harm >= bar.sure * doubt) | large)
+        cleared: Bools = (harm > 0) & ((harm >= bar.sure * doubt) | large)
+        return cleared
 
     known = support >= LEAST_SUPPORT
     return known & clears(RAISE), known & ~clears(HOLD)

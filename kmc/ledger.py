@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Bools, Int32s, Int64s, Keys
+from kmc.arrays import Bools, Int32s, Int64s, Keys, i32, u32
 from kmc.jit import compiled
 from kmc.kernel.play import NOISE, ONE, UTILITY
 from kmc.kernel.runner import Played
@@ -42,7 +42,7 @@ class Ledger:
 
     def follow(self, origin: Int64s) -> None:
         """Move to a new corpus, given each session's position in the last one, or -1."""
-        accounts = np.append(self._accounts, np.int32(-1))[origin]
+        accounts = np.append(self._accounts, i32(-1))[origin]
         new = np.flatnonzero(origin < 0)
         free = self._sums[:, SUPPORT] == 0  # a removed session's account lasts until it is empty
         free[accounts[origin >= 0]] = False
@@ -85,7 +85,7 @@ class Ledger:
 def _add(sums: Int64s, accounts: Int32s, amounts: Int64s, sign: int) -> None:
     for entry in range(len(accounts)):
         account, amount = accounts[entry], amounts[entry]
-        row = sums[np.uint32(max(account, ~account))]
+        row = sums[u32(max(account, ~account))]
         square = float(amount) ** 2 / SQUARE_UNIT / HIGH_UNIT
         high = math.floor(square)
         for first in range(0, COLUMNS if account < 0 else VOUCHED, VOUCHED):

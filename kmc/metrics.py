@@ -40,7 +40,7 @@ def _log_discount(ranks: Floats) -> Floats:
 
 def _ideal_gain(t: int, remaining: Floats) -> Floats:
     best = np.cumsum(_log_discount(np.arange(1.0, t + 1)))
-    return best[np.minimum(remaining, t).astype(int) - 1]
+    return best.take(np.minimum(remaining, t).astype(np.int64) - 1)
 
 
 METRICS = {

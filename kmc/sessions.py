@@ -165,8 +165,8 @@ def _earliest_per_basket(owners: Int32s, baskets: Int32s, times: Int64s) -> Int6
 
 
 def _first_occurrences(moments: Bools, items: Int32s) -> Bools:
-    """False for a row that repeats an item within its moment, which `moments` marks the start of."""
-    keep = moments & np.append(moments[1:], True)[: len(moments)]
+    """False for a row that repeats an item within its moment, whose start `moments` marks."""
+    keep: Bools = moments & np.append(moments[1:], True)[: len(moments)]
     shared = np.flatnonzero(~keep)
     _, first = np.unique(np.cumsum(moments[shared]) << 32 | items[shared], return_index=True)
     keep[shared[first]] = True

@@ -49,7 +49,8 @@ class Values:
 
         def evidence(rows: Int64s) -> flags.Evidence:
             squares = (rows[:, SQUARES_HIGH] * HIGH_UNIT + rows[:, SQUARES_LOW]) * SQUARE_UNIT
-            return flags.Evidence(rows[:, SUM] * scale, np.sqrt(squares) * scale, rows[:, SUPPORT])
+            value = rows[:, SUM].astype(np.float64) * scale
+            return flags.Evidence(value, np.sqrt(squares) * scale, rows[:, SUPPORT])
 
         def spread(column: NDArray[Any]) -> NDArray[Any]:
             everyone = np.zeros(len(corpus), dtype=column.dtype)
@@ -57,12 +58,18 @@ class Values:
             return everyone
 
         whole, independent = evidence(sums), evidence(sums[:, :VOUCHED] - sums[:, VOUCHED:])
-        verdicts = flags.judge(whole, independent, copies.groups(corpus, known), overall.sessions)
+        flagged, recovered = flags.judge(
+            whole, independent, copies.groups(corpus, known), overall.sessions
+        )
         norm = math.sqrt(np.square(whole.value).sum())
         error = math.sqrt(overall.noise) * ONE * scale / norm if norm else 0.0
         return cls(
-            corpus.ids,
-            *map(spread, (*whole, *verdicts)),
+            ids=corpus.ids,
+            value=spread(whole.value),
+            stderr=spread(whole.stderr),
+            support=spread(whole.support),
+            flagged=spread(flagged),
+            recovered=spread(recovered),
             score=overall.utility * scale,
             queries=overall.queries,
             iterations=rules.iterations,

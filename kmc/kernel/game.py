@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmc.arrays import Int32s, Int64s, Keys
+from kmc.arrays import Int32s, Int64s, Keys, u32
 from kmc.jit import inner
 
 Indices = NDArray[np.uint32]  # unsigned, so numba leaves out its check for negative indices
-CANDIDATES, ITEMS = range(2)
+CANDIDATES, ITEMS, HORIZON = range(3)
 
 
 class Queries(NamedTuple):
@@ -34,7 +34,7 @@ class Game(NamedTuple):
     Items are renumbered from 0, so that their scores lie close together.
     """
 
-    size: Int64s  # [CANDIDATES], [ITEMS]
+    size: Int64s  # [CANDIDATES], [ITEMS], and [HORIZON], which a model may set for `disturbance`
     candidates: Int32s  # corpus positions
     bounds: Indices  # row c has the entries bounds[c] to bounds[c + 1]
     items: Indices
@@ -81,7 +81,7 @@ def build(index: Any, worker: int, queries: Queries, v: int, q: int, depth: int,
 @inner
 def holds(game: Game, code: int) -> bool:
     """Whether any row has this item, before the items are renumbered."""
-    wanted, found = np.uint32(code), False
+    wanted, found = u32(code), False
     items = game.items[: game.bounds[game.size[CANDIDATES] + 1]]
     for entry in range(len(items)):
         found |= items[entry] == wanted
@@ -93,12 +93,12 @@ def renumber(game: Game) -> None:
     """Number the rows' items from 0, in order of appearance."""
     items, codes, numbers = game.items, game.codes, game.numbers
     for item in range(game.size[ITEMS]):
-        numbers[np.uint32(codes[item])] = 0
+        numbers[u32(codes[item])] = 0
     count = 0
     for entry in range(game.bounds[game.size[CANDIDATES] + 1]):
         code = items[entry]
         number = numbers[code]
-        codes[np.uint32(count)] = code  # stays only if the item is new: there is no branch
+        codes[u32(count)] = code  # stays only if the item is new: there is no branch
         count += number == 0
         number = number if number else count
         numbers[code] = number

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Int32s, Keys
+from kmc.arrays import Int32s, Keys, u32, u64
 from kmc.jit import inner
 from kmc.kernel.game import CANDIDATES, ITEMS, Game
 from kmc.kernel.lanes import LANES
@@ -60,7 +60,7 @@ def lay_out(game: Game, opening: Int32s, grid: Grid) -> None:
         holders[item] += 1
         totals[item] = min(totals[item] + game.amounts[entry], 2**31 - 1)
     for item in range(items):
-        firsts[np.uint32(min(holders[item], _MOST_HELD))] += 1
+        firsts[u32(min(holders[item], _MOST_HELD))] += 1
     shared = 0
     for held in range(_MOST_HELD, 1, -1):
         firsts[held], shared = shared, shared + firsts[held]
@@ -72,8 +72,8 @@ def lay_out(game: Game, opening: Int32s, grid: Grid) -> None:
     firsts[1] = blocks * LANES  # the items of one holder all go to a spare column
     grid.opening[: (blocks + 1) * LANES] = grid.ceilings[: blocks + 1] = 0
     for item in range(items):
-        held = np.uint32(min(holders[item], _MOST_HELD))
-        columns[item] = column = np.uint32(firsts[held])
+        held = u32(min(holders[item], _MOST_HELD))
+        columns[item] = column = u32(firsts[held])
         firsts[held] += held > 1
         grid.opening[column] = opening[item]
         grid.ceilings[column // LANES] = max(grid.ceilings[column // LANES], totals[item])
@@ -84,7 +84,7 @@ def lay_out(game: Game, opening: Int32s, grid: Grid) -> None:
     for row in range(n + 2):
         first, last, alone = game.bounds[row], game.bounds[row + 1], 0
         for entry in range(first, last):
-            column = np.uint32(columns[game.items[entry]])
-            grid.bits[column // LANES, row] |= np.uint64(1) << np.uint64(column % LANES)
+            column = u32(columns[game.items[entry]])
+            grid.bits[column // LANES, row] |= u64(1) << u64(column % LANES)
             alone += column == blocks * LANES
         grid.alone[row], grid.weights[row] = alone, game.amounts[first] if first < last else 0

@@ -6,9 +6,7 @@ the number and worth of the items above it and of those that reach it.
 
 from typing import NamedTuple
 
-import numpy as np
-
-from kmc.arrays import Int32s, Int64s
+from kmc.arrays import Int32s, Int64s, i32, i64, u32, u64
 from kmc.jit import inlined, inner
 from kmc.kernel.board import Board, reset
 from kmc.kernel.game import CANDIDATES, ITEMS, Game
@@ -25,9 +23,7 @@ class Edge(NamedTuple):
 
 
 @inner
-def play_listed(
-    rules: Rules, term: int, key: np.uint64, game: Game, board: Board, moves: Moves
-) -> float:
+def play_listed(rules: Rules, term: int, key: int, game: Game, board: Board, moves: Moves) -> float:
     """Add every iteration's marginals to the board, and return the model's own utility."""
     n, cutoff, gain = game.size[CANDIDATES], rules.cutoffs[term], rules.gains[term, 1] / WORTH_ONE
     opening, scores = board.opening[: game.size[ITEMS]], board.scores[: game.size[ITEMS]]
@@ -37,7 +33,7 @@ def play_listed(
         any_listed |= worth[item] != 0
     if not any_listed:
         return 0.0
-    first = _settle(_tally(opening, worth, np.int64(1)), opening, worth, cutoff)
+    first = _settle(_tally(opening, worth, i64(1)), opening, worth, cutoff)
     full = _earned(first, cutoff)
     for iteration in range(rules.iterations if n else 0):
         marginals = board.odd if iteration & 1 else board.even
@@ -56,15 +52,15 @@ def play_listed(
 def _shift(edge: Edge, game: Game, leave: int, enter: int, scores: Int32s, worth: Int64s) -> Edge:
     """Make a move. Both rows go in one loop, since each loop's end is a branch mispredicted."""
     score, above, reach, worth_above, worth_reach = edge
-    start, end = np.int64(game.bounds[enter]), np.int64(game.bounds[leave + 1])
+    start, end = i64(game.bounds[enter]), i64(game.bounds[leave + 1])
     for step in range(game.bounds[leave] - end, game.bounds[enter + 1] - start):
-        entry, sign = np.uint64(step + (end if step < 0 else start)), 1 | step >> 63
+        entry, sign = u64(step + (end if step < 0 else start)), 1 | step >> 63
         item = game.items[entry]
         old = scores[item]
         new = old + sign * game.amounts[entry]
         scores[item] = new
-        passed = np.int64(new > score) - np.int64(old > score)
-        reached = np.int64(new >= score) - np.int64(old >= score)
+        passed = i64(new > score) - i64(old > score)
+        reached = i64(new >= score) - i64(old >= score)
         above += passed
         reach += reached
         worth_above += passed * worth[item]
@@ -76,25 +72,25 @@ def _shift(edge: Edge, game: Game, leave: int, enter: int, scores: Int32s, worth
 def _settle(edge: Edge, scores: Int32s, worth: Int64s, cutoff: int) -> Edge:
     """Move the edge until the cut-off falls on it, or to 1 if too few items score."""
     while edge.above > cutoff or (edge.reach < cutoff and edge.score > 1):
-        sign = np.int32(1 if edge.above > cutoff else -1)
-        flip = np.int32(min(sign, 0))  # inverting the bits reverses the order
-        beyond, step = np.int32((edge.score ^ flip) + 1), np.uint32(2**31 - 1)
+        sign = i32(1 if edge.above > cutoff else -1)
+        flip = i32(min(sign, 0))  # inverting the bits reverses the order
+        beyond, step = i32((edge.score ^ flip) + 1), u32(2**31 - 1)
         for item in range(len(scores)):  # scores on the wrong side wrap round to large numbers
-            step = min(step, np.uint32((scores[item] ^ flip) - beyond))
+            step = min(step, u32((scores[item] ^ flip) - beyond))
         edge = _tally(scores, worth, max(edge.score + sign * (step + 1), 1))
     return edge
 
 
 @inner
 def _tally(scores: Int32s, worth: Int64s, score: int) -> Edge:
-    mark, above, reach, worth_above, worth_reach = np.int32(score), np.int32(0), np.int32(0), 0, 0
+    mark, above, reach, worth_above, worth_reach = i32(score), i32(0), i32(0), 0, 0
     for item in range(len(scores)):
-        above = np.int32(above + (scores[item] > mark))
-        reach = np.int32(reach + (scores[item] >= mark))
+        above = i32(above + (scores[item] > mark))
+        reach = i32(reach + (scores[item] >= mark))
         amount = worth[item]
         worth_above += amount if scores[item] > mark else 0
         worth_reach += amount if scores[item] >= mark else 0
-    return Edge(score, np.int64(above), np.int64(reach), worth_above, worth_reach)
+    return Edge(score, i64(above), i64(reach), worth_above, worth_reach)
 
 
 @inner

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Floats
+from kmc.arrays import Floats, i64, u64
 from kmc.jit import inner
 from kmc.kernel.game import Indices
 from kmc.kernel.rules import BANZHAF, BETA, SHAPLEY, Rules
@@ -33,16 +33,16 @@ def new_moves(workers: int, candidates: int) -> Moves:
 
 
 @inner
-def mix(key: np.uint64, value: int) -> np.uint64:
+def mix(key: int, value: int) -> int:
     """A new random key from a key and a number, by the finaliser of SplitMix64."""
-    key = key + (np.uint64(value) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    key = (key ^ key >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ key >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return key ^ key >> np.uint64(31)
+    key = key + (u64(value) + u64(1)) * u64(0x9E3779B97F4A7C15)
+    key = (key ^ key >> u64(30)) * u64(0xBF58476D1CE4E5B9)
+    key = (key ^ key >> u64(27)) * u64(0x94D049BB133111EB)
+    return key ^ key >> u64(31)
 
 
 @inner
-def draw(rules: Rules, n: int, key: np.uint64, moves: Moves) -> int:
+def draw(rules: Rules, n: int, key: int, moves: Moves) -> int:
     """Fill `moves` for a game of n > 0 candidates, and return how many there are."""
     k = min(rules.k, n)
     if rules.method == SHAPLEY:
@@ -53,7 +53,7 @@ def draw(rules: Rules, n: int, key: np.uint64, moves: Moves) -> int:
 
 
 @inner
-def _permutation(n: int, k: int, key: np.uint64, moves: Moves) -> int:
+def _permutation(n: int, k: int, key: int, moves: Moves) -> int:
     """A uniformly random permutation, played backwards, without the moves that change nothing.
 
     Take the candidates away in random order. The next neighbour to go is any of the k alike, and
@@ -62,11 +62,11 @@ def _permutation(n: int, k: int, key: np.uint64, moves: Moves) -> int:
     """
     leave, enter, neighbours, draws = moves.leave, moves.enter, moves.neighbours, moves.draws
     for c in range(n):
-        draws[c] = (mix(key, c) >> np.uint64(32)) * np.uint64(c + 1) >> np.uint64(32)
-    count = np.uint64(0)
-    for c in range(np.uint64(k), np.uint64(n)):
+        draws[c] = (mix(key, c) >> u64(32)) * u64(c + 1) >> u64(32)
+    count = u64(0)
+    for c in range(u64(k), u64(n)):
         enter[count] = c
-        count += np.uint64(draws[c] < k)
+        count += u64(draws[c] < k)
     for place in range(k):
         neighbours[place] = place
     for move in range(count):
@@ -74,17 +74,15 @@ def _permutation(n: int, k: int, key: np.uint64, moves: Moves) -> int:
         leave[move] = neighbours[seat]
         neighbours[seat] = enter[move]
     for last in range(k - 1, -1, -1):
-        seat = draws[np.uint64(last)]
+        seat = draws[u64(last)]
         leave[count], enter[count] = neighbours[seat], n + (last > 0)
-        neighbours[seat] = neighbours[np.uint64(last)]
-        count += np.uint64(1)
-    return np.int64(count)  # type: ignore[return-value]
+        neighbours[seat] = neighbours[u64(last)]
+        count += u64(1)
+    return i64(count)
 
 
 @inner
-def _timed_permutation(
-    n: int, k: int, alpha: float, beta: float, key: np.uint64, moves: Moves
-) -> int:
+def _timed_permutation(n: int, k: int, alpha: float, beta: float, key: int, moves: Moves) -> int:
     """Beta Shapley (Kwon and Zou, 2022): candidates arrive at uniform times p in (0, 1).
 
     A marginal at time p weighs the density of Beta(beta, alpha) there. Going backwards, the last
@@ -113,12 +111,12 @@ def _timed_permutation(
 
 
 @inner
-def _uniform(key: np.uint64, place: int) -> float:
-    return (float(mix(key, place) >> np.uint64(32)) + 0.5) / TWO_32
+def _uniform(key: int, place: int) -> float:
+    return (float(mix(key, place) >> u64(32)) + 0.5) / TWO_32
 
 
 @inner
-def _subset(n: int, k: int, halved: bool, key: np.uint64, moves: Moves) -> int:
+def _subset(n: int, k: int, halved: bool, key: int, moves: Moves) -> int:
     """Every candidate's marginal to one coalition: all the others, or (Banzhaf) a random half."""
     member, neighbours = moves.draws, moves.neighbours
     size = 0  # of the coalition, counted as far as its first reserve
@@ -136,8 +134,8 @@ def _subset(n: int, k: int, halved: bool, key: np.uint64, moves: Moves) -> int:
                 spare -= 1
                 substitute = neighbours[spare]
             count = _move(moves, count, c, substitute, 0.0)
-    reserve = np.int64(neighbours[k]) if size > k else n + (size > 1)
-    weakest = np.int64(neighbours[k - 1]) if size >= k else n + (size > 0)
+    reserve = i64(neighbours[k]) if size > k else n + (size > 1)
+    weakest = i64(neighbours[k - 1]) if size >= k else n + (size > 0)
     for c in range(min(weakest + 1, n)):
         if member[c]:
             count = _move(moves, _move(moves, count, c, reserve, 1.0), reserve, c, 0.0)

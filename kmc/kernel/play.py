@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from kmc.arrays import Floats, Int32s, Int64s
+from kmc.arrays import Floats, Int32s, Int64s, i64
 from kmc.jit import inner, parallel
 from kmc.kernel.board import Board
 from kmc.kernel.game import (
     CANDIDATES,
+    HORIZON,
     ITEMS,
     Game,
-    Queries,
     build,
     holds,
     renumber,
@@ -30,7 +30,7 @@ from kmc.kernel.target import play_target
 from kmc.kernel.threads import Parcel, next_ticket, share_of
 
 ONE = 2.0**36  # a utility of 1 in fixed point
-UTILITY, NOISE, CANDIDATES_SEEN, GAMES_PLAYED = range(4)
+UTILITY, NOISE, CANDIDATES_SEEN, GAMES_PLAYED, LAST_HORIZON = range(5)
 
 
 class Tally(NamedTuple):
@@ -49,7 +49,7 @@ class Results(NamedTuple):
     counts: Int64s
     sessions: Int32s
     amounts: Int64s  # fixed point
-    figures: Floats  # [v, UTILITY ... GAMES_PLAYED], summed over its queries
+    figures: Floats  # [v, UTILITY ... GAMES_PLAYED], summed over its queries; [v, LAST_HORIZON]
 
 
 @parallel
@@ -57,7 +57,7 @@ def play_all(shared: Any, stacked: Any, workers: int) -> None:
     """Each worker takes the next validation session until none is left, so none idles."""
     parcel = Parcel((shared, stacked))
     for worker in prange(workers):
-        _work(parcel.contents[0], parcel.contents[1], np.int64(worker))
+        _work(parcel.contents[0], parcel.contents[1], i64(worker))
 
 
 @inner
@@ -73,11 +73,12 @@ def _work(shared: Any, stacked: Any, worker: int) -> None:
         v = order[turn]
         sessions, met, figures = (
             results.sessions[results.starts[v] :],
-            np.int64(0),
+            i64(0),
             results.figures[v],
         )
         for q in range(queries.first[v], queries.first[v + 1]):
             figures[CANDIDATES_SEEN] += build(index, worker, queries, v, q, rules.depth, game)
+            figures[LAST_HORIZON] = game.size[HORIZON]
             following = queries.items[queries.cut[q] : queries.end[q]]
             if _can_score(rules, game, following):
                 key = mix(mix(queries.key[v], rules.seed), queries.cut[q] - queries.start[v])
@@ -110,7 +111,7 @@ def _play(
     rules: Rules,
     following: Int32s,
     distinct: int,
-    key: np.uint64,
+    key: int,
     game: Game,
     board: Board,
     moves: Moves,

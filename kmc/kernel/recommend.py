@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Int32s
+from kmc.arrays import Int32s, i64
 from kmc.jit import compiled
 from kmc.kernel.game import (
     CANDIDATES,
@@ -20,7 +20,7 @@ from kmc.models.base import Model
 
 
 class Recommendations(NamedTuple):
-    """A row per query, best first and padded with -1. Of equal items, a nearer neighbour's leads."""
+    """A row per query, best first and padded with -1. A nearer neighbour's item wins a tie."""
 
     items: Int32s  # codes into the model's item_ids
     scores: Int32s
@@ -47,7 +47,7 @@ def _recommend(
 ) -> None:
     for v in range(len(queries.own)):
         for q in range(queries.first[v], queries.first[v + 1]):
-            build(index, np.int64(0), queries, v, q, k, game)
+            build(index, i64(0), queries, v, q, k, game)
             renumber(game)
             score_neighbours(game, k, scores)
             for c in range(game.size[CANDIDATES]):

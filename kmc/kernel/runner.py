@@ -14,7 +14,7 @@ from kmc.kernel.board import new_boards
 from kmc.kernel.game import Queries, new_games
 from kmc.kernel.grid import new_grids
 from kmc.kernel.moves import new_moves
-from kmc.kernel.play import Results, Tally, play_all
+from kmc.kernel.play import LAST_HORIZON, Results, Tally, play_all
 from kmc.kernel.rules import Rules
 from kmc.models.base import Model
 
@@ -70,7 +70,7 @@ def play(
     load = counts * candidates * (rules.iterations + 16) * effort / _BATCH_MOVES
     done = offsets_of(np.ceil(np.maximum(load / workers, room / _BATCH_ROOM) * 2**20).astype(int))
     starts, found = np.zeros((2, len(queries.own)), dtype=np.int64)
-    figures = np.zeros((len(queries.own), 4))
+    figures = np.zeros((len(queries.own), LAST_HORIZON + 1))
     first = 0
     while first < len(asked):
         last = max(int(np.searchsorted(done, done[first] + 2**20)), first + 4 * workers)

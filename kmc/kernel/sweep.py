@@ -5,9 +5,7 @@ moves in vector registers, with no branch, and only through those where it can m
 target scores, is not already beyond the cut-off, and is within the block's reach.
 """
 
-import numpy as np
-
-from kmc.arrays import Int32s
+from kmc.arrays import Int32s, i32, i64, u64
 from kmc.jit import inner
 from kmc.kernel import lanes
 from kmc.kernel.board import Board
@@ -47,7 +45,7 @@ def sweep(
 def _count_from_opening(grid: Grid, block: int, moves: Moves, high: int, board: Board) -> None:
     bits, weights = grid.bits[block], grid.weights
     scores = lanes.load(grid.opening[block * LANES :])
-    for state in range(np.uint64(high)):
+    for state in range(u64(high)):
         board.above[state] += lanes.count_above(scores, board.marks[state])
         board.reach[state] += lanes.count_reaching(scores, board.marks[state])
         leave, enter = moves.leave[state], moves.enter[state]
@@ -62,7 +60,7 @@ def _count_from_empty(
     bits, weights = grid.bits[block], grid.weights
     scores = lanes.load(grid.opening[(MAX_BLOCKS + 1) * LANES :])
     for step in range(count - 1, low - 1, -1):
-        state = np.uint64(step)
+        state = u64(step)
         leave, enter = moves.leave[state], moves.enter[state]
         scores = lanes.add(scores, bits[leave], weights[leave])
         scores = lanes.add(scores, bits[enter], -weights[enter])
@@ -77,7 +75,7 @@ def _count_alone(grid: Grid, moves: Moves, count: int, low: int, board: Board) -
     present[: n + 2] = 0
     mark = above = reach = 0
     for step in range(count - 1, low - 1, -1):
-        state = np.uint64(step)
+        state = u64(step)
         leave, enter = moves.leave[state], moves.enter[state]
         present[leave], present[enter] = alone[leave], 0
         if board.marks[state] == mark:
@@ -87,15 +85,15 @@ def _count_alone(grid: Grid, moves: Moves, count: int, low: int, board: Board) -
             )
         else:
             mark = board.marks[state]
-            above, reach = _recount(weights[:n], present, np.int32(mark))
+            above, reach = _recount(weights[:n], present, i32(mark))
         board.above[state] += above
         board.reach[state] += reach
 
 
 @inner
-def _recount(weights: Int32s, present: Int32s, mark: np.int32) -> tuple[int, int]:
-    above = reach = np.int32(0)
+def _recount(weights: Int32s, present: Int32s, mark: int) -> tuple[int, int]:
+    above = reach = i32(0)
     for row in range(len(weights)):
-        above = np.int32(above + (present[row] if weights[row] > mark else np.int32(0)))
-        reach = np.int32(reach + (present[row] if weights[row] >= mark else np.int32(0)))
-    return np.int64(above), np.int64(reach)
+        above = i32(above + (present[row] if weights[row] > mark else i32(0)))
+        reach = i32(reach + (present[row] if weights[row] >= mark else i32(0)))
+    return i64(above), i64(reach)

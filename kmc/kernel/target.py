@@ -4,12 +4,10 @@ Items are never sorted. The target's score is the *mark*, and its rank follows f
 items above the mark and reaching it.
 """
 
-import numpy as np
-
-from kmc.arrays import Floats, Int32s
+from kmc.arrays import Floats, Int32s, i32, i64, u32, u64
 from kmc.jit import inner
 from kmc.kernel.board import Board, reset
-from kmc.kernel.game import CANDIDATES, ITEMS, Game, add_row
+from kmc.kernel.game import CANDIDATES, ITEMS, Game
 from kmc.kernel.grid import BLOCKS, Grid
 from kmc.kernel.moves import Moves, draw, mix
 from kmc.kernel.rules import Rules
@@ -22,7 +20,7 @@ def play_target(
     discounts: Floats,
     gain: float,
     target: int,
-    key: np.uint64,
+    key: int,
     game: Game,
     board: Board,
     moves: Moves,
@@ -39,9 +37,9 @@ def play_target(
     for iteration in range(rules.iterations):
         count = draw(rules, n, mix(key, iteration), moves)
         marks[0] = mark = opening[target]
-        for move in range(np.uint64(count)):
+        for move in range(u64(count)):
             mark += board.held[moves.enter[move]] - board.held[moves.leave[move]]
-            marks[move + np.uint64(1)] = mark
+            marks[move + u64(1)] = mark
         first, last = 0, count + 1  # the states from the first to the last in which it scores
         while first < last and not marks[first]:
             first += 1
@@ -53,11 +51,11 @@ def play_target(
             sweep(grid, len(discounts) - 1, moves, count, first, last, board)
         else:
             _follow(game, moves, last, board)
-        first, last = np.uint64(max(first - 1, 0)), np.uint64(min(last, count))
+        first, last = u64(max(first - 1, 0)), u64(min(last, count))
         marginals = board.odd if iteration & 1 else board.even
         before = _earned(discounts, marks[first], board.above[first], board.reach[first])
         for move in range(first, last):
-            state = move + np.uint64(1)
+            state = move + u64(1)
             after = _earned(discounts, marks[state], board.above[state], board.reach[state])
             marginals[moves.leave[move]] += gain * moves.weight[move] * (before - after)
             before = after
@@ -78,8 +76,8 @@ def _follow(game: Game, moves: Moves, last: int, board: Board) -> None:
                 item = game.items[entry]
                 old = scores[item]
                 scores[item] = new = old + sign * game.amounts[entry]
-                above += np.int64(new > mark) - np.int64(old > mark)
-                reach += np.int64(new >= mark) - np.int64(old >= mark)
+                above += i64(new > mark) - i64(old > mark)
+                reach += i64(new >= mark) - i64(old >= mark)
         if mark and mark != marks[move]:
             above, reach = _count(scores, mark)
         board.above[move + 1], board.reach[move + 1] = above, reach
@@ -97,18 +95,18 @@ def _find_holders(game: Game, target: int, held: Int32s) -> None:
 
 
 @inner
-def _count(scores: Int32s, mark: np.int32) -> tuple[int, int]:
+def _count(scores: Int32s, mark: int) -> tuple[int, int]:
     """How many items score above the mark, and how many reach it. The loop vectorises."""
-    above = reach = np.int32(0)
+    above = reach = i32(0)
     for item in range(len(scores)):
-        above = np.int32(above + (scores[item] > mark))
-        reach = np.int32(reach + (scores[item] >= mark))
-    return np.int64(above), np.int64(reach)
+        above = i32(above + (scores[item] > mark))
+        reach = i32(reach + (scores[item] >= mark))
+    return i64(above), i64(reach)
 
 
 @inner
 def _earned(discounts: Floats, mark: int, above: int, reach: int) -> float:
     """The mean discount of ranks above + 1 to reach, which is 0 beyond the cut-off."""
-    cutoff = np.uint32(len(discounts) - 1)
-    earned = discounts[min(np.uint32(reach), cutoff)] - discounts[min(np.uint32(above), cutoff)]
+    cutoff = u32(len(discounts) - 1)
+    earned = discounts[min(u32(reach), cutoff)] - discounts[min(u32(above), cutoff)]
     return float(earned / max(reach - above, 1) * (mark > 0))

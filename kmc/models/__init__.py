@@ -8,6 +8,8 @@ from kmc.sessions import Sessions
 from kmc.settings import Settings
 from kmc.validation import Validation
 
+__all__ = ["MODELS", "Model", "fit"]
+
 MODELS: dict[str, type[Model]] = {"vmis": Vmis, "tifu": Tifu}
 
 

@@ -57,8 +57,9 @@ class Model(ABC):
         """A bound on the entries of any game of so many candidates."""
 
     @abstractmethod
-    def disturbance(self, before: Self, change: Change) -> Floats:
+    def disturbance(self, before: Self, change: Change, horizons: Floats) -> Floats:
         """Per validation session, roughly the share of its neighbourhoods that changed.
 
         It may be 0 only if every game of that session is certain to be as it was `before`.
+        `horizons` has what `retrieve` left in the session's last game when it was played.
         """

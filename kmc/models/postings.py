@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Int32s, Int64s
+from kmc.arrays import Int32s, Int64s, u32, u64
 from kmc.columns import offsets_of
 from kmc.jit import compiled
 from kmc.sessions import Sessions
@@ -35,14 +35,14 @@ def recent_postings(corpus: Sessions, items: int, depth: int) -> Postings:
 def _distinct(
     bounds: Int64s, clicks: Int32s, seen_in: Int32s, offsets: Int64s, items: Int32s, holders: Int32s
 ) -> None:
-    count = np.uint64(0)
+    count = u64(0)
     for session in range(len(bounds) - 1):
-        for click in range(np.uint64(bounds[session]), np.uint64(bounds[session + 1])):
-            item = np.uint32(clicks[click])
+        for click in range(u64(bounds[session]), u64(bounds[session + 1])):
+            item = u32(clicks[click])
             new = seen_in[item] != session
             seen_in[item], items[count] = session, item
             holders[item] += new
-            count += np.uint64(new)
+            count += u64(new)
         offsets[session + 1] = count
 
 
@@ -50,8 +50,8 @@ def _distinct(
 def _post(postings: Postings) -> None:
     offsets, items, starts, ends, sessions = postings
     for session in range(len(offsets) - 2, -1, -1):
-        for entry in range(np.uint64(offsets[session]), np.uint64(offsets[session + 1])):
-            item = np.uint32(items[entry])
+        for entry in range(u64(offsets[session]), u64(offsets[session + 1])):
+            item = u32(items[entry])
             if ends[item] < starts[item + 1]:
-                sessions[np.uint64(ends[item])] = session
+                sessions[u64(ends[item])] = session
                 ends[item] += 1

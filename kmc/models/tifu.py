@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmc.arrays import Floats, Int32s, Int64s
+from kmc.arrays import Bools, Floats, Int32s, Int64s, i64, u32, u64
 from kmc.columns import run_starts
 from kmc.corpus import Change
-from kmc.jit import implements, inner
-from kmc.kernel.game import CANDIDATES, Game, fill_rows, retrieve
+from kmc.jit import compiled, implements, inner
+from kmc.kernel.game import CANDIDATES, HORIZON, Game, Queries, fill_rows, retrieve
 from kmc.models.base import Model
 from kmc.models.histories import VECTOR_ONE, Vectors, user_vectors
 
@@ -30,11 +30,16 @@ class TifuIndex(NamedTuple):
 
 class Tifu(Model):
     @cached_property
-    def _matrices(self) -> tuple[Vectors, Vectors, Int64s]:
+    def _asked(self) -> Bools:
+        """By user: whether the last basket validates, and so is left out of the history."""
         asked = np.zeros(len(self.corpus), dtype=bool)
         if self.validation.rolling:
             asked[self.validation.own] = True
-        users = user_vectors(self.corpus, asked, self.settings)
+        return asked
+
+    @cached_property
+    def _matrices(self) -> tuple[Vectors, Vectors, Int64s]:
+        users = user_vectors(self.corpus, self._asked, self.settings)
         norms = np.zeros(len(self.corpus), dtype=np.int64)
         np.add.at(norms, users.rows, users.amounts.astype(np.int64) ** 2)
         return users, users.transposed(len(self.item_ids)), norms
@@ -54,9 +59,9 @@ class Tifu(Model):
 
     def index(self, workers: int) -> TifuIndex:
         m, own = min(self.settings.m, len(self.corpus)), self.settings.own_weight
-        scale = _SCORE_ONE / VECTOR_ONE / self.settings.k
+        scale = _SCORE_ONE / VECTOR_ONE / 2 ** (self.settings.k - 1).bit_length()  # rounds least
         return TifuIndex(
-            m,
+            self.settings.m,
             own * scale,
             (1 - own) * scale,
             *self._matrices,
@@ -69,26 +74,32 @@ class Tifu(Model):
         longest = int(np.diff(offsets).max(initial=0))
         return (candidates + 1) * longest + min(candidates * longest, int(offsets[-1]))
 
-    def disturbance(self, before: Self, change: Change) -> Floats:
-        """Any user can be near any other, even with no item in common, so all are disturbed."""
-        share = (len(change.left) + len(change.arrived)) / max(len(self.corpus), 1)
-        return np.full(len(self.validation.own), share)
+    def disturbance(self, before: Self, change: Change, horizons: Floats) -> Floats:
+        """A history matters to a user only while it is no farther than the m-th nearest."""
+        own, origin = self.validation.own, np.append(change.origin, -1)
+        stayed = np.flatnonzero(change.origin >= 0)
+        flipped = stayed[self._asked[stayed] != before._asked[origin[stayed]]]
+        went, came = np.union1d(change.left, origin[flipped]), np.union1d(change.arrived, flipped)
+        if len(went) + len(came) > len(own):  # finding out would cost as much as playing
+            return np.ones(len(own))
+        counts = np.zeros(len(own))
+        for model, moved, asking in ((before, went, origin[own]), (self, came, own)):
+            products = np.empty(len(model.corpus) + 1, dtype=np.int64)
+            _count_near(*model._matrices, moved, asking, horizons, products, counts)
+        if not self.validation.rolling:
+            counts[np.isin(before.validation.own, change.left)] = self.settings.m
+        return counts / self.settings.m
 
 
 @implements(retrieve, TifuIndex)
-def _retrieve(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+def _retrieve(index: TifuIndex, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
     """The m nearest users, the more recent first among equals. O(users + shared purchases)."""
-    own, users, buyers = queries.own[v], index.users, index.buyers
+    own = queries.own[v]
     distances, nearest = index.distances[worker], index.nearest[worker]
     for user in range(len(index.norms)):  # |a - b|² = |b|² - 2 a·b, plus a constant
         distances[user] = index.norms[user]
     if own >= 0:
-        for entry in range(users.offsets[own], users.offsets[own + 1]):
-            item, twice = users.columns[entry], 2 * np.int64(users.amounts[entry])
-            for bought in range(
-                np.uint64(buyers.offsets[item]), np.uint64(buyers.offsets[item + 1])
-            ):
-                distances[np.uint32(buyers.columns[bought])] -= twice * buyers.amounts[bought]
+        _subtract_products(index.users, index.buyers, own, distances)
     n = 0
     for user in range(len(index.norms) - 1, -1, -1):
         if user == own:
@@ -103,6 +114,7 @@ def _retrieve(index, worker, queries, v, q, game):  # type: ignore[no-untyped-de
             nearest[0] = user
             _sink(nearest, n, 0, distances)
     game.size[CANDIDATES] = n
+    game.size[HORIZON] = distances[nearest[0]] if n == index.m > 0 else 2**62
     for last in range(n - 1, -1, -1):
         game.candidates[last], nearest[0] = nearest[0], nearest[last]
         _sink(nearest, last, 0, distances)
@@ -122,12 +134,12 @@ def _sink(heap: Int32s, size: int, place: int, distances: Int64s) -> None:
 
 @inner
 def _farther(one: int, other: int, distances: Int64s) -> bool:
-    gap = distances[np.uint32(one)] - distances[np.uint32(other)]
+    gap = distances[u32(one)] - distances[u32(other)]
     return bool(2 * gap + (one < other) > 0)
 
 
 @implements(fill_rows, TifuIndex)
-def _fill_rows(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+def _fill_rows(index: TifuIndex, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
     """Each neighbour brings alpha × own + (1 - alpha) × itself.
 
     The rows of a coalition add up to its size times the prediction, which ranks items the same.
@@ -150,3 +162,31 @@ def _append(users: Vectors, user: int, share: float, game: Game, entry: int) -> 
             game.amounts[entry] = np.rint(share * users.amounts[held])
             entry += game.amounts[entry] > 0
     return entry
+
+
+@inner
+def _subtract_products(users: Vectors, buyers: Vectors, user: int, totals: Int64s) -> None:
+    """Take twice the product with this user's vector from every user's total."""
+    for entry in range(users.offsets[user], users.offsets[user + 1]):
+        item, twice = users.columns[entry], 2 * i64(users.amounts[entry])
+        for bought in range(u64(buyers.offsets[item]), u64(buyers.offsets[item + 1])):
+            totals[u32(buyers.columns[bought])] -= twice * buyers.amounts[bought]
+
+
+@compiled
+def _count_near(
+    users: Vectors,
+    buyers: Vectors,
+    norms: Int64s,
+    moved: Int64s,
+    own: Int64s,
+    horizons: Floats,
+    products: Int64s,
+    counts: Floats,
+) -> None:
+    """Per asking user, count the moved users within its horizon. `products` has a spare last 0."""
+    for user in moved:
+        products[:] = 0
+        _subtract_products(users, buyers, user, products)
+        for v in range(len(own)):
+            counts[v] += float(norms[user] + products[own[v]]) <= horizons[v]

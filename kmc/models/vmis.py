@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from kmc.arrays import Floats, Int32s, Int64s
-from kmc.columns import lookup, offsets_of
+from kmc.arrays import Floats, Int32s, Int64s, i64, u32, u64
+from kmc.columns import lookup, ragged_places
 from kmc.corpus import Change
 from kmc.jit import implements, inner
 from kmc.kernel.game import CANDIDATES, Game, Queries, fill_rows, retrieve
@@ -42,8 +42,8 @@ class Vmis(Model):
         counts = asking.lengths - 1
         if self.validation.rolling:
             counts = np.minimum(counts, WINDOW_QUERIES)
-        shift = np.repeat(asking.offsets[:-1] + 1 - offsets_of(counts)[:-1], counts)
-        return counts, shift + np.arange(len(shift)), np.repeat(asking.offsets[1:], counts)
+        cut = ragged_places(asking.offsets[:-1] + 1, counts)
+        return counts, cut, np.repeat(asking.offsets[1:], counts)
 
     def index(self, workers: int) -> VmisIndex:
         m = min(self.settings.m, len(self.corpus))
@@ -60,7 +60,7 @@ class Vmis(Model):
         offsets = self.postings.offsets
         return int(min(candidates * np.diff(offsets).max(initial=0), offsets[-1]))
 
-    def disturbance(self, before: Self, change: Change) -> Floats:
+    def disturbance(self, before: Self, change: Change, horizons: Floats) -> Floats:
         """A session matters to a prefix only while it is in the postings of one of its items."""
         by_item = np.zeros(len(self.item_ids))
         for model, positions in ((before, change.left), (self, change.arrived)):
@@ -80,7 +80,7 @@ class Vmis(Model):
 
 
 @implements(retrieve, VmisIndex)
-def _retrieve(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+def _retrieve(index: VmisIndex, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
     """The m most recent sessions that share an item with the prefix, ordered by similarity.
 
     Those of a longer prefix are among the shorter one's and the postings of the new click, so a
@@ -112,9 +112,9 @@ def _merge(
 ) -> int:
     """Add the holders of the item at `place`, which last stood at `earlier` (0 if nowhere)."""
     old[_SESSION, size] = -1
-    kept = listed = count = np.uint64(0)
-    while count < np.uint64(m):
-        holder = holders[listed] if listed < np.uint64(len(holders)) else -1
+    kept = listed = count = u64(0)
+    while count < u64(m):
+        holder = holders[listed] if listed < u64(len(holders)) else -1
         session = max(holder, old[_SESSION, kept])
         if session < 0:
             break
@@ -122,10 +122,10 @@ def _merge(
         new[_SESSION, count] = session
         new[_SIMILARITY, count] = was * old[_SIMILARITY, kept] + holds * (place - earlier)
         new[_LATEST, count] = max(was * old[_LATEST, kept], holds * place)
-        kept += np.uint64(was)
-        listed += np.uint64(holds)
-        count += np.uint64(session != own)
-    return np.int64(count)  # type: ignore[return-value]
+        kept += u64(was)
+        listed += u64(holds)
+        count += u64(session != own)
+    return i64(count)
 
 
 @inner
@@ -134,20 +134,20 @@ def _rank(found: Int32s, n: int, length: int, starts: Int32s, weights: Int32s, g
     most = length * (length + 1) // 2
     starts[: most + 1] = 0
     for c in range(n):
-        starts[np.uint32(found[_SIMILARITY, c])] += 1
+        starts[u32(found[_SIMILARITY, c])] += 1
     ahead = 0
     for similarity in range(most, 0, -1):
         starts[similarity], ahead = ahead, ahead + starts[similarity]
     for c in range(n):
-        similarity = np.uint32(found[_SIMILARITY, c])
-        rank = np.uint32(starts[similarity])
+        similarity = u32(found[_SIMILARITY, c])
+        rank = u32(starts[similarity])
         starts[similarity] += 1
         game.candidates[rank] = found[_SESSION, c]
         weights[rank] = similarity * max(0, REACH - (length + 1 - found[_LATEST, c]))
 
 
 @implements(fill_rows, VmisIndex)
-def _fill_rows(index, worker, queries, v, q, game):  # type: ignore[no-untyped-def]
+def _fill_rows(index: VmisIndex, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
     """A neighbour adds its weight to each item that it holds, but for the prefix's last."""
     n, last, weights = (
         game.size[CANDIDATES],
@@ -156,13 +156,13 @@ def _fill_rows(index, worker, queries, v, q, game):  # type: ignore[no-untyped-d
     )
     offsets, items = index.postings.offsets, index.postings.items
     for c in range(n):  # only to load the rows into the cache: these misses overlap
-        game.bounds[c] = items[np.uint64(offsets[np.uint32(game.candidates[c])])]
-    entry = np.uint64(0)
+        game.bounds[c] = items[u64(offsets[u32(game.candidates[c])])]
+    entry = u64(0)
     for c in range(n):
         game.bounds[c] = entry
-        session = np.uint32(game.candidates[c])
+        session = u32(game.candidates[c])
         if weights[c]:
-            for click in range(np.uint64(offsets[session]), np.uint64(offsets[session + 1])):
+            for click in range(u64(offsets[session]), u64(offsets[session + 1])):
                 game.items[entry], game.amounts[entry] = items[click], weights[c]
-                entry += np.uint64(items[click] != last)
+                entry += u64(items[click] != last)
     game.bounds[n] = game.bounds[n + 1] = entry

@@ -39,7 +39,7 @@ def test_values_match_enumeration(model, method, metric):
     rng = random.Random(f"{model} {method} {metric}")
     rows = random_rows(rng, model, 9, longest=6)
     valid = random_rows(rng, model, 5, items=10, longest=6) if rng.random() < 0.5 else None
-    k, m = rng.choice([1, 2, 4, 8]), rng.randint(4, 6)
+    k, m = rng.choice([1, 2, 3, 8]), rng.randint(4, 6)
     settings = Settings(model=model, method=method, metric=metric, k=k, m=m, window=5, **SETTINGS)
     found, full, empty, expected = compare(rows, valid, settings, 30_000)
     assert found.score == pytest.approx(full, abs=1e-8)

@@ -1,0 +1,42 @@
+"""Clocks for the benchmarks."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The median wall time of some runs."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return median(times)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float  # peak resident memory
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.gigabytes:5.2f} GB"
+
+
+def command(*arguments: object, **environment: str) -> Cost:
+    """The cost of one `kmc` process, from start to exit."""
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "kmc", *map(str, arguments)],
+        env={**os.environ, **environment},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"kmc {arguments} failed")
+    return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9)

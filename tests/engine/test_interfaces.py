@@ -1,0 +1,91 @@
+import csv
+import io
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import kmc
+from kmc.cli import main
+from tests.engine.test_worked_example import EXPECTED, LOGS
+
+TRAIN, VALID = map(str, LOGS)
+SMALL = ["--valid", VALID, "-k", "2", "-m", "5", "--metric", "mrr@3"]
+
+
+def test_piped_values_are_csv_at_full_precision_lowest_first(capfd):
+    assert main(["value", TRAIN, *SMALL, "--iterations", "64"]) == 0
+    out, err = capfd.readouterr()
+    rows = list(csv.DictReader(io.StringIO(out)))
+    expected = kmc.value(TRAIN, VALID, k=2, m=5, metric="mrr@3", iterations=64).table()
+    assert list(rows[0]) == ["session_id", "value", "stderr", "support", "flagged"]
+    assert [float(row["value"]) for row in rows] == sorted(expected["value"].to_pylist())
+    assert rows[0]["session_id"] == "s4"
+    assert "64 iterations" in err
+
+
+def test_a_terminal_gets_a_summary_and_a_progress_bar():
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "kmc", "value", TRAIN, *SMALL]
+    subprocess.run(command, stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"})
+    shown = os.read(screen, 65536).decode()
+    os.close(screen), os.close(terminal)
+    assert all(part in shown for part in ("Valuing", "8 sessions valued", "Lowest", "drill"))
+    assert "session_id,value" not in shown
+
+
+def test_evaluate_prints_json(capfd):
+    assert main(["evaluate", TRAIN, *SMALL, "--json"]) == 0
+    expected = {"mrr@3": EXPECTED["metrics"]["mrr@3"]["score"]}
+    assert json.loads(capfd.readouterr().out) == pytest.approx(expected)
+
+
+def test_frames_go_in_and_come_out():
+    from_files = kmc.value(TRAIN, VALID, iterations=8)
+    from_frames = kmc.value(pd.read_csv(TRAIN), pl.read_csv(VALID), iterations=8)
+    assert from_frames.to_pandas().equals(from_files.to_pandas())
+    assert pl.DataFrame(from_frames)["value"].to_list() == sorted(from_files.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--metric", "mrr"], "a name and a cut-off"),
+        (["--metric", "mrr@5 recall@5"], "cannot read the metric"),
+        (["--metric", "mmr@20"], "unknown metric 'mmr'"),
+        (["--metric", "mrr@0"], "cut-off"),
+        (["--metric", "st@5"], "--sustainable"),
+        (["--metric", "weights@5"], "--item-weights"),
+        (["-k", "0"], "k must be"),
+        (["--iterations", "0"], "iterations must be"),
+        (["--threads", "0"], "threads must be"),
+        (["--seed", "-1"], "seed must be"),
+        (["--out", "values.docx"], ".parquet"),
+    ],
+)
+def test_bad_options_name_their_cause(options, message, capfd):
+    assert main(["value", TRAIN, *options]) == 2
+    assert message in capfd.readouterr().err
+
+
+def test_a_log_that_asks_no_query_is_an_error_not_a_column_of_zeros():
+    clicks = pd.DataFrame({"session_id": ["a", "b"], "item_id": ["x", "x"], "timestamp": [1, 2]})
+    for function in (kmc.value, kmc.evaluate):
+        with pytest.raises(kmc.InputError, match="nothing to validate on"):
+            function(clicks)
+
+
+def test_a_misspelt_keyword_is_an_error():
+    with pytest.raises(kmc.InputError, match="unknown setting 'metrik'"):
+        kmc.value(TRAIN, metrik="mrr@5")
+
+
+def test_help_loads_no_heavy_library():
+    probe = "import sys, kmc.cli\ntry: kmc.cli.main(['--help'])\nfinally: print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", probe], text=True).split())
+    assert not loaded & {"numpy", "numba", "pyarrow", "duckdb", "kmcd"}

@@ -1,0 +1,91 @@
+import random
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kmc
+from kmc.kernel.grid import MAX_BLOCKS
+from kmc.kernel.lanes import LANES
+from kmc.kernel.recommend import recommend
+from kmc.kernel.rules import make_rules
+from kmc.kernel.runner import play
+from kmc.models import fit
+from tests.engine import reference
+from tests.engine.logs import SETTINGS, as_reference, as_sessions, random_rows
+
+
+def contributions(model, sweeps):
+    rules = make_rules(model.settings, 6, model.item_ids)
+    assert rules.sweeps
+    asked = np.arange(len(model.queries.own))
+    batches = list(play(model, model.queries, rules._replace(sweeps=sweeps), asked, None))
+    return [np.concatenate([(b.sessions, b.amounts)[i] for b in batches]).tolist() for i in (0, 1)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sweeping_bitsets_and_following_entries_agree_to_the_bit(seed):
+    rng = random.Random(seed)
+    rows = random_rows(rng, "vmis", 600, items=rng.choice([30, 300, 1500]), longest=40)
+    settings = kmc.Settings(
+        method=rng.choice(["shapley", "beta"]),
+        metric=rng.choice(["mrr@20", "ndcg@3", "recall@200"]),
+        k=rng.choice([1, 7, 50, 400]),
+        m=300,
+        window=12,
+    )
+    model = fit(as_sessions(rows), settings)
+    swept = contributions(model, sweeps=True)
+    assert swept[0]
+    assert swept == contributions(model, sweeps=False)
+
+
+@pytest.mark.parametrize("shared", [MAX_BLOCKS * LANES, MAX_BLOCKS * LANES + 3])
+def test_games_at_the_limit_of_the_grid(shared):
+    wide = [(s, f"i{item}", item) for s in ("a", "b") for item in range(shared + 1)]
+    corpus = as_sessions([*wide, ("c", "i0", 0), ("c", "i1", 1), ("c", "own", 2)])
+    valid = as_sessions([("v", "i0", 0), ("v", "i1", 1)])
+    model = fit(corpus, kmc.Settings(k=2), valid)
+    assert contributions(model, sweeps=True) == contributions(model, sweeps=False)
+
+
+@pytest.mark.parametrize("model", ["vmis", "tifu"])
+def test_recommendations_are_the_highest_scores(model):
+    rows = random_rows(random.Random(4), model, 60, items=25, longest=9)
+    settings = kmc.Settings(model=model, k=4, m=15, window=10, **SETTINGS)
+    fitted = fit(as_sessions(rows), settings)
+    games = reference.tifu_games if settings.baskets else reference.vmis_games
+    lists = recommend(fitted, 5).items
+    for codes, (_, ranked, scores, _) in zip(
+        lists, games(as_reference(rows), None, settings), strict=True
+    ):
+        expected = scores(ranked[:4])
+        found = [expected[item] for item in fitted.item_ids.take(codes[codes >= 0]).to_pylist()]
+        assert found == sorted(filter(None, expected.values()), reverse=True)[:5]
+
+
+def test_two_threads_can_value_at_once():
+    corpus = as_sessions(random_rows(random.Random(5), "vmis", 500, items=40))
+    with ThreadPoolExecutor(2) as pool:
+        tables = list(pool.map(lambda _: kmc.value(corpus, iterations=50).table(), range(4)))
+    assert all(table.equals(tables[0]) for table in tables)
+
+
+def test_an_edit_to_a_callee_in_another_file_renames_the_cache(tmp_path):
+    package = tmp_path / "kmc"
+    shutil.copytree(
+        Path(kmc.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    show = "from kmc.kernel.play import play_all; print(play_all.py_func.__qualname__)"
+
+    def cache_name():
+        return subprocess.check_output([sys.executable, "-c", show], cwd=tmp_path)
+
+    before = cache_name()
+    with (package / "models" / "vmis.py").open("a") as source:
+        source.write("REACH = 9\n")
+    assert cache_name() != before
