@@ -101,6 +101,7 @@ def time_files(rows):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, name)
             query = (
+                "SET enable_progress_bar = false;"
                 f"COPY (SELECT {session} AS session_id, 214000000 + hash(i) % 50000 AS item_id,"
                 f" {when} AS timestamp FROM range({int(rows * share)}) t(i)) TO '{path}'"
             )

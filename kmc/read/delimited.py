@@ -205,13 +205,14 @@ def _header(head: list[Row], width: int, header: bool | None, fit: Fit) -> Row |
 
 def _connect() -> duckdb.DuckDBPyConnection:
     """Without extensions DuckDB cannot reach the network. It writes no files either."""
-    return duckdb.connect(
+    database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": "",
         }
     )
+    return database.execute("SET enable_progress_bar = false")  # it would draw on standard output
 
 
 def _sniff(file: File, separator: str | None) -> tuple[str, str]:
