@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmc.arrays import Int32s, Int64s, Keys, u32
+from kmc.arrays import Int32s, Int64s, Keys, i64, u32
 from kmc.jit import inner
 
 Indices = NDArray[np.uint32]  # unsigned, so numba leaves out its check for negative indices
@@ -30,7 +30,9 @@ class Queries(NamedTuple):
 class Game(NamedTuple):
     """A query's n candidates, best first, as rows of what each adds to the item scores.
 
-    Row n is what the model recommends from when the coalition is empty, and row n + 1 is blank.
+    A model may have base scores, which count once per neighbour, and once if there is none. So row
+    n + 1, which fills the place of a missing neighbour, is their negative. Row n, which fills the
+    last one's place, is blank.
     Items are renumbered from 0, so that their scores lie close together.
     """
 
@@ -62,7 +64,7 @@ def retrieve(index: Any, worker: int, queries: Queries, v: int, q: int, game: Ga
 
 
 def fill_rows(index: Any, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
-    """Set `bounds`, `amounts` and `items` (as corpus codes) for rows 0 to n."""
+    """Set `bounds`, `amounts` and `items` (as corpus codes) for rows 0 to n + 1."""
     raise TypeError("only compiled code can call a model")
 
 
@@ -71,10 +73,8 @@ def build(index: Any, worker: int, queries: Queries, v: int, q: int, depth: int,
     """Lay out the rows of query q's `depth` best candidates; return how many it has in all."""
     retrieve(index, worker, queries, v, q, game)
     found: int = game.size[CANDIDATES]
-    n = min(found, depth)
-    game.size[CANDIDATES] = n
+    game.size[CANDIDATES] = min(found, depth)
     fill_rows(index, worker, queries, v, q, game)
-    game.bounds[n + 2] = game.bounds[n + 1]
     return found
 
 
@@ -82,7 +82,7 @@ def build(index: Any, worker: int, queries: Queries, v: int, q: int, depth: int,
 def holds(game: Game, code: int) -> bool:
     """Whether any row has this item, before the items are renumbered."""
     wanted, found = u32(code), False
-    items = game.items[: game.bounds[game.size[CANDIDATES] + 1]]
+    items = game.items[: game.bounds[game.size[CANDIDATES] + 2]]
     for entry in range(len(items)):
         found |= items[entry] == wanted
     return found
@@ -95,7 +95,7 @@ def renumber(game: Game) -> None:
     for item in range(game.size[ITEMS]):
         numbers[u32(codes[item])] = 0
     count = 0
-    for entry in range(game.bounds[game.size[CANDIDATES] + 1]):
+    for entry in range(game.bounds[game.size[CANDIDATES] + 2]):
         code = items[entry]
         number = numbers[code]
         codes[u32(count)] = code  # stays only if the item is new: there is no branch
@@ -107,14 +107,16 @@ def renumber(game: Game) -> None:
 
 
 @inner
-def add_row(game: Game, row: int, sign: int, scores: Int32s) -> None:
+def add_row(game: Game, row: int, times: int, scores: Int32s) -> None:
     for entry in range(game.bounds[row], game.bounds[row + 1]):
-        scores[game.items[entry]] += sign * game.amounts[entry]
+        scores[game.items[entry]] += times * game.amounts[entry]
 
 
 @inner
 def score_neighbours(game: Game, k: int, scores: Int32s) -> None:
     """The item scores of the model itself: those of the k best candidates."""
     scores[: game.size[ITEMS]] = 0
-    for row in range(max(1, min(k, game.size[CANDIDATES]))):  # with no candidates, row 0 is row n
-        add_row(game, row, 1, scores)
+    neighbours = min(k, game.size[CANDIDATES])
+    for row in range(neighbours):
+        add_row(game, row, i64(1), scores)
+    add_row(game, game.size[CANDIDATES] + 1, -max(neighbours, 1), scores)

@@ -7,7 +7,7 @@ items above the mark and reaching it.
 from kmc.arrays import Floats, Int32s, i32, i64, u32, u64
 from kmc.jit import inner
 from kmc.kernel.board import Board, reset
-from kmc.kernel.game import CANDIDATES, ITEMS, Game
+from kmc.kernel.game import CANDIDATES, ITEMS, Game, add_row
 from kmc.kernel.grid import BLOCKS, Grid
 from kmc.kernel.moves import Moves, draw, mix
 from kmc.kernel.rules import Rules
@@ -72,6 +72,9 @@ def _follow(game: Game, moves: Moves, last: int, board: Board) -> None:
     for move in range(last - 1):
         mark = marks[move + 1]
         for row, sign in ((moves.leave[move], -1), (moves.enter[move], 1)):
+            if not mark or mark != marks[move]:  # the counts are of no use
+                add_row(game, row, sign, scores)
+                continue
             for entry in range(game.bounds[row], game.bounds[row + 1]):
                 item = game.items[entry]
                 old = scores[item]
@@ -87,7 +90,7 @@ def _follow(game: Game, moves: Moves, last: int, board: Board) -> None:
 def _find_holders(game: Game, target: int, held: Int32s) -> None:
     held[: game.size[CANDIDATES] + 2] = 0
     row = 0
-    for entry in range(game.bounds[game.size[CANDIDATES] + 1]):
+    for entry in range(game.bounds[game.size[CANDIDATES] + 2]):
         if game.items[entry] == target:
             while game.bounds[row + 1] <= entry:
                 row += 1

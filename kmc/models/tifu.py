@@ -18,7 +18,7 @@ _SCORE_ONE = 2**30  # the most that k rows can add up to
 
 class TifuIndex(NamedTuple):
     m: int
-    own_share: float  # what a vector's amounts are multiplied by in a row
+    own_share: float  # what a vector's amounts are multiplied by in a game
     neighbour_share: float
     users: Vectors
     buyers: Vectors  # the transpose
@@ -72,7 +72,7 @@ class Tifu(Model):
     def most_entries(self, candidates: int) -> int:
         offsets = self._matrices[0].offsets
         longest = int(np.diff(offsets).max(initial=0))
-        return (candidates + 1) * longest + min(candidates * longest, int(offsets[-1]))
+        return longest + min(candidates * longest, int(offsets[-1]))
 
     def disturbance(self, before: Self, change: Change, horizons: Floats) -> Floats:
         """A history matters to a user only while it is no farther than the m-th nearest."""
@@ -140,18 +140,17 @@ def _farther(one: int, other: int, distances: Int64s) -> bool:
 
 @implements(fill_rows, TifuIndex)
 def _fill_rows(index: TifuIndex, worker: int, queries: Queries, v: int, q: int, game: Game) -> None:
-    """Each neighbour brings alpha × own + (1 - alpha) × itself.
+    """A neighbour brings (1 - alpha) × its vector, and the base is alpha × the user's own.
 
-    The rows of a coalition add up to its size times the prediction, which ranks items the same.
+    The scores of a coalition are thus its size times the prediction, which ranks items the same.
     """
     n, own = game.size[CANDIDATES], queries.own[v]
     entry = 0
     for c in range(n):
         game.bounds[c] = entry
-        entry = _append(index.users, own, index.own_share, game, entry)
         entry = _append(index.users, game.candidates[c], index.neighbour_share, game, entry)
-    game.bounds[n] = entry
-    game.bounds[n + 1] = _append(index.users, own, index.own_share, game, entry)
+    game.bounds[n] = game.bounds[n + 1] = entry
+    game.bounds[n + 2] = _append(index.users, own, -index.own_share, game, entry)
 
 
 @inner
@@ -160,7 +159,7 @@ def _append(users: Vectors, user: int, share: float, game: Game, entry: int) -> 
         for held in range(users.offsets[user], users.offsets[user + 1]):
             game.items[entry] = users.columns[held]
             game.amounts[entry] = np.rint(share * users.amounts[held])
-            entry += game.amounts[entry] > 0
+            entry += game.amounts[entry] != 0
     return entry
 
 

@@ -165,4 +165,4 @@ def _fill_rows(index: VmisIndex, worker: int, queries: Queries, v: int, q: int, 
             for click in range(u64(offsets[session]), u64(offsets[session + 1])):
                 game.items[entry], game.amounts[entry] = items[click], weights[c]
                 entry += u64(items[click] != last)
-    game.bounds[n] = game.bounds[n + 1] = entry
+    game.bounds[n] = game.bounds[n + 1] = game.bounds[n + 2] = entry
