@@ -1,0 +1,26 @@
+"""Every benchmark, one after another: python -m benchmarks DATA
+
+DATA holds the public logs that docs/performance.md lists. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import subprocess
+import sys
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data")
+data = parser.parse_args().data
+for name, *arguments in (
+    ("iteration", data),
+    ("ablation", data),
+    ("scale", data),
+    ("rounds", data),
+    ("reading",),
+    ("service", "ingest"),
+    ("service", "restart"),
+    ("service", "steady"),
+    ("workers",),
+    ("detection", data),
+):
+    print(f"\n== {name}", *arguments, flush=True)
+    subprocess.run([sys.executable, "-u", "-m", f"benchmarks.{name}", *arguments], check=True)
