@@ -28,7 +28,9 @@ class Rig:
         self.folder, self.kafka, self._stack = folder, kafka, stack
         self.topics = Topics(kafka.address, "bench")
         self.sent = Counter()  # the topic's end offsets
-        self._producer = Producer({"bootstrap.servers": kafka.address, "enable.idempotence": True})
+        self._producer = Producer(
+            {"bootstrap.servers": kafka.address, "enable.idempotence": True, "log_level": 0}
+        )
 
     def worker(self, name="worker", **settings):
         worker = Worker(self.kafka.address, "bench", self.folder / name, defaults={}, **settings)

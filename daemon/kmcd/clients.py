@@ -1,9 +1,12 @@
 """Kafka clients with the configured TLS and SASL. Without a broker, they raise KafkaError."""
 
 import ssl
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+from kafka.net.compat import KafkaNetClient
 
 from kmc.errors import InputError
 from kmcd.config import Config, Kafka
@@ -14,8 +17,12 @@ _embedded: dict[str, bool] = {}
 
 def producer(config: Config, **options: Any) -> KafkaProducer:
     """An idempotent producer that waits for all replicas and batches what it sends."""
-    defaults = {"linger_ms": 10, "batch_size": 256 << 10}
-    return KafkaProducer(**_options(config) | defaults | options)
+    defaults = {
+        "linger_ms": 10,
+        "batch_size": 256 << 10,
+        "allow_auto_create_topics": is_embedded(config),
+    }
+    return _connect(KafkaProducer, _options(config) | defaults | options)
 
 
 def consumer(config: Config, **options: Any) -> KafkaConsumer:
@@ -28,17 +35,24 @@ def consumer(config: Config, **options: Any) -> KafkaConsumer:
         "check_crcs": not is_embedded(config),  # its transaction markers have none
         "max_poll_records": 10_000,
     }
-    return KafkaConsumer(**_options(config) | defaults | options)
+    return _connect(KafkaConsumer, _options(config) | defaults | options)
 
 
 def admin(config: Config, **options: Any) -> KafkaAdminClient:
-    return KafkaAdminClient(**_options(config) | options)
+    return _connect(KafkaAdminClient, _options(config) | options)
+
+
+def abandon(client: KafkaProducer) -> None:
+    """Close a producer at once. `close(timeout=0)` leaves it running if it has unsent messages."""
+    client._sender.force_close()
+    with suppress(KafkaError):
+        client.close(timeout=0)
 
 
 def is_embedded(config: Config) -> bool:
     """Whether the broker is librdkafka's in-process cluster, as in the demo."""
     if config.brokers not in _embedded:
-        with KafkaAdminClient(**_common(config), api_version=PLAIN_API) as client:
+        with _connect(KafkaAdminClient, _common(config) | {"api_version": PLAIN_API}) as client:
             cluster = client.describe_cluster()["cluster_id"]
         _embedded[config.brokers] = cluster.startswith("mockCluster")
     return _embedded[config.brokers]
@@ -60,6 +74,18 @@ def connection(config: Config) -> dict[str, Any]:
         options["sasl_plain_username"] = kafka.username
         options["sasl_plain_password"] = kafka.password.text
     return options
+
+
+def _connect(kind: type, options: dict[str, Any]) -> Any:
+    """A client. kafka-python would leave a thread and its sockets behind at each failed try."""
+    with ExitStack() as on_failure:
+
+        def network(**settings: Any) -> KafkaNetClient:
+            return on_failure.enter_context(closing(KafkaNetClient(**settings)))
+
+        client = kind(**options, kafka_client=network)
+        on_failure.pop_all()
+    return client
 
 
 def _common(config: Config) -> dict[str, Any]:

@@ -29,14 +29,11 @@ from kmcd.supervisor import Threads
 from kmcd.web.routes import Api
 from kmcd.web.server import Server
 
+COLLECT_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-def start_service(config: Config, threads: Threads) -> None:
-    # A batch is tens of thousands of short-lived objects without cycles.
-    gc.freeze()
-    gc.set_threshold(200_000, 5, 5)
-
+def run_service(config: Config, threads: Threads) -> None:
     recipe = prepare(config)
     clients.connection(config)  # fails now if the TLS files are wrong
     state = State(threads)
@@ -69,3 +66,15 @@ def start_service(config: Config, threads: Threads) -> None:
     threads.start("publisher", publisher.run, awaited=True)
     threads.start("http", server.serve_forever)
     threads.start("watchdog", health.watch)
+    _collect_garbage(threads)
+
+
+def _collect_garbage(threads: Threads) -> None:
+    """By the clock, since a batch is thousands of objects without cycles that would trigger it.
+
+    The Kafka clients leave the sockets of failed connections to the collector.
+    """
+    gc.freeze()
+    gc.disable()
+    while threads.pause(COLLECT_SECONDS):
+        gc.collect()

@@ -80,13 +80,13 @@ def supervise(config: Config) -> NoReturn:
         threads.stopping = True
 
     def start() -> None:
-        from kmcd.service import start_service  # slow to import, and a signal must not wait
+        from kmcd.service import run_service  # slow to import, and a signal must not wait
 
-        start_service(config, threads)
+        run_service(config, threads)
 
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)
-    threads.start("start", start)
+    threads.start("service", start)
     while threads.pause(60):
         pass
     threads.finish()

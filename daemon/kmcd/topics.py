@@ -1,14 +1,17 @@
 """The daemon's topics, and how it creates those that are missing."""
 
+import logging
 from contextlib import closing, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 from kafka.errors import TopicAlreadyExistsError
 
 from kmcd import clients
 from kmcd.config import Config
 
+log = logging.getLogger(__name__)
 MINUTE = 60_000
 HOUR = 60 * MINUTE
 SHARES_RETENTION_MS = 5 * MINUTE
@@ -23,7 +26,11 @@ SETTINGS: dict[str, dict[str, object]] = {
     "metrics": {},
     "dead-letters": {},
     "workers": {"cleanup.policy": "compact", "segment.ms": 10 * MINUTE},
-    "shares": {"retention.ms": SHARES_RETENTION_MS, "segment.ms": MINUTE},
+    "shares": {
+        "cleanup.policy": "delete",
+        "retention.ms": SHARES_RETENTION_MS,
+        "segment.ms": MINUTE,
+    },
 }
 
 
@@ -46,6 +53,25 @@ def create_missing(config: Config, admin: KafkaAdminClient, *names: str) -> None
             with suppress(TopicAlreadyExistsError):
                 admin.create_topics({topic: _description(config, name)})
     admin.wait_for_topics([config.topic(name) for name in names or SETTINGS])
+
+
+def complete_settings(config: Config, admin: KafkaAdminClient) -> None:
+    """Configure topics that have no cleanup policy of their own.
+
+    A broker makes such a topic when, say, a consumer of the flags starts before the daemon.
+    """
+    if clients.is_embedded(config):
+        return
+    for name, wanted in SETTINGS.items():
+        topic = config.topic(name)
+        if wanted:
+            own = admin.describe_configs([ConfigResource("TOPIC", topic)])["topic"][topic]
+            if "cleanup.policy" not in own:
+                missing = {key: str(value) for key, value in wanted.items() if key not in own}
+                resource = ConfigResource("TOPIC", topic, missing)
+                answer = admin.alter_configs([resource], raise_on_unknown=False)["topic"][topic]
+                if answer != "OK":
+                    log.warning("Could not give %s the settings %s: %s", topic, missing, answer)
 
 
 def _description(config: Config, name: str) -> dict[str, Any]:

@@ -27,6 +27,8 @@ def test_retention_keeps_the_most_recent_sessions_across_a_restart(new_worker, t
 def test_a_delete_leaves_nothing_readable_in_the_store(new_worker, topics, events):
     private = [it | {"session_id": "private-id", "item_id": "private-item"} for it in events[:3]]
     topics.send(events[:500] + private)
+    with topics.admin() as admin:  # as a consumer that started first would have it made
+        admin.create_topics([topics.config.topic("flags")])
     worker = new_worker().start()
     worker.values()
     topics.send([delete("private-id", events[3]["timestamp"]), *private], keyed=False)
@@ -46,6 +48,9 @@ def test_import_backup_and_restore(new_worker, topics, events, expected, tmp_pat
     history, live, cold = (tmp_path / name for name in ("log.parquet", "live.tar", "cold.tar"))
     pyarrow.parquet.write_table(pa.Table.from_pylist(events[:4000]), history)
     worker = new_worker()
+    future = tmp_path / "future.csv"
+    future.write_text("session_id,item_id,timestamp\nlate,a,2199-01-01T00:00:00Z\n")
+    assert "in the future" in worker.run("import", future).stderr
     for _ in range(2):
         assert "Imported 4,000 clicks" in worker.run("import", history).stdout
     topics.send(events[3500:6000])

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource
@@ -69,7 +70,10 @@ def test_the_daemon_waits_out_a_broker_that_is_away(new_worker, kafka, topics, e
     kafka.stop(kill=True)
     try:
         worker.until(lambda status: not status.broker_up)
-        time.sleep(11)  # longer than the group's session, and than a stall
+        process = psutil.Process(worker.process.pid)
+        threads, files = process.num_threads(), process.num_fds()
+        time.sleep(13)  # longer than the group's session, than a stall, and than two tries
+        eventually(lambda: process.num_threads() <= threads and process.num_fds() <= files + 10)
         assert worker.get("/healthz")[0] == 200
         assert worker.metric("kmcd_broker_up") == 0
         assert worker.client.values().equals(batch(events[:4000]))

@@ -181,6 +181,15 @@ def test_nested_events_are_filtered_and_split_at_pauses(new_worker, topics, even
     assert not topics.records("dead-letters")
 
 
+def test_only_sessions_with_a_trusted_event_validate(new_worker, topics, events):
+    typed = [it | {"type": "view" if at % 9 else "buy"} for at, it in enumerate(events[:3000])]
+    topics.send(typed)
+    worker = new_worker(**{"input.event": "type", "input.trusted": ["buy"]}).start()
+    wanted = batch(sessions_of(typed, trusted=[event["type"] == "buy" for event in typed]))
+    assert worker.values().equals(wanted)
+    assert not wanted.equals(batch(typed))
+
+
 def test_purchases_value_users(new_worker, topics):
     chance = random.Random(2)
     rows = [

@@ -33,7 +33,7 @@ def follow(config: Config, state: State) -> None:
                 for record in _read_to_end(consumer, config.topic("workers")):
                     _post(state, record)
                 state.notices_read = True
-                while not state.threads.stopping:
+                while state.broker_up and not state.threads.stopping:
                     state.threads.beat("board")
                     for records in consumer.poll(timeout_ms=1000).values():
                         for record in records:

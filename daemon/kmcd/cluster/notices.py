@@ -30,6 +30,7 @@ class Report(Struct, frozen=True, tag=True):
     generation: int
     shards: tuple[int, ...]
     of: int
+    due: float  # when the interval of this round began, in epoch seconds
     progress: Progress
     reflected: Position  # no value of these shards is staler than this
     floor: Floor

@@ -19,6 +19,7 @@ from kmcd.store.database import pack
 
 CHUNK_BYTES = 900_000  # Kafka's default limit for a message is just over 1 MiB
 TIMEOUT_SECONDS = 20
+REPORT_SECONDS = 5
 RENEW_SECONDS = topics.SHARES_RETENTION_MS / 1000 / 2
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Exchange:
                 ]
                 offsets = [send.get(TIMEOUT_SECONDS).offset for send in sends]
             except KafkaError as error:
-                self._complain(error)
+                self._start_over(error)
                 return None
             telemetry.share_bytes.labels("sent").inc(len(data))
             self._share = Share(key, partition, offsets[0], len(offsets))
@@ -62,9 +63,11 @@ class Exchange:
         if self._state.broker_up:
             key = f"shard-{report.shards[0]}".encode()
             try:
-                self._producer.send(self._config.topic("workers"), pack(report), key)
+                self._producer.send(self._config.topic("workers"), pack(report), key).get(
+                    REPORT_SECONDS
+                )
             except KafkaError as error:
-                self._complain(error)
+                self._start_over(error)
 
     def fetch(self, shares: Sequence[Share]) -> list[Totals] | None:
         """The sums behind these shares, or None if they cannot all be had now."""
@@ -74,7 +77,7 @@ class Exchange:
                 if share not in self._fetched:
                     self._fetched[share] = Totals.from_bytes(self._download(share))
         except KafkaError as error:
-            self._complain(error)
+            self._start_over(error)
             return None
         return [self._fetched[share] for share in shares]
 
@@ -110,6 +113,11 @@ class Exchange:
             max_partition_fetch_bytes=4 << 20,
         )
 
-    def _complain(self, error: KafkaError) -> None:
+    def _start_over(self, error: KafkaError) -> None:
+        """New clients recover from an outage more surely than old ones."""
+        if producer := vars(self).pop("_producer", None):
+            clients.abandon(producer)
+        if consumer := vars(self).pop("_consumer", None):
+            consumer.close(timeout_ms=0)
         if self._warning.due():
-            log.warning("Cannot exchange partial sums with the other workers: %s", error)
+            log.warning("Cannot send to or hear from other workers: %s", error)

@@ -102,6 +102,11 @@ class Watch:
             return Position(_id(described), {tp.partition: it.offset for tp, it in answers.items()})
 
         flags = _id(found[self._config.topic("flags")])
+        if self._state.extent is None or self._state.extent.flags_topic != flags:
+            try:
+                topics.complete_settings(self._config, admin)
+            except KafkaError as error:
+                log.warning("Could not check that the flags topic is compacted: %s", error)
         return Extent(position(OffsetSpec.EARLIEST), position(OffsetSpec.LATEST), flags)
 
     def _commit(self) -> None:

@@ -1,10 +1,12 @@
 """The one transactional producer that all workers contend for."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import msgspec
 from kafka import TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from kmcd import clients
 from kmcd.cluster.notices import NO_OFFSET, RECEIPT_KEY, Receipt
@@ -30,18 +32,37 @@ class Channel:
             request_timeout_ms=TIMEOUT_MS // 2,
             max_block_ms=TIMEOUT_MS // 2,
         )
+        self._caller = ThreadPoolExecutor(1, "transactions")
         try:
-            self._producer.init_transactions()
+            self._call(self._producer.init_transactions)
         except KafkaError:
             self.close()
             raise
 
     def commit(self, messages: Iterable[Outgoing], receipt: Receipt) -> None:
-        """Publish all of the messages and the receipt, or none and raise KafkaError."""
-        producer, topic = self._producer, self._config.topic
+        """Publish all of the messages and the receipt, or raise KafkaError.
+
+        After an error, only the receipt on the topic tells whether all or none were published.
+        """
         member = self._state.member
         if member is None or not self._state.leads:
             raise KafkaError("the shards are being reassigned")
+        self._call(lambda: self._transact(messages, receipt, member))
+
+    def close(self) -> None:
+        self._caller.shutdown(wait=False)
+        clients.abandon(self._producer)
+
+    def _call(self, work: Callable[[], None]) -> None:
+        """kafka-python's transactional calls have no timeout, and can hang after an outage."""
+        began, call = time.monotonic(), self._caller.submit(work)
+        while not wait([call], timeout=0.2).done:
+            if self._state.broker_missed > began or time.monotonic() - began > TIMEOUT_MS / 1000:
+                raise KafkaTimeoutError("the transaction was not confirmed")
+        call.result()
+
+    def _transact(self, messages: Iterable[Outgoing], receipt: Receipt, member: object) -> None:
+        producer, topic = self._producer, self._config.topic
         producer.begin_transaction()
         sends = [
             producer.send(topic(name), value and msgspec.json.encode(value), key.encode())
@@ -55,9 +76,3 @@ class Channel:
         for send in sends:
             send.get(TIMEOUT_MS / 1000)
         producer.commit_transaction()
-
-    def close(self) -> None:
-        try:
-            self._producer.close(timeout=0)
-        except KafkaError:  # it had messages in flight, which the next opening aborts
-            return

@@ -7,6 +7,7 @@ says, until the session recovers, expires or is deleted.
 import time
 import uuid
 from collections.abc import Mapping
+from itertools import accumulate
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,12 +15,13 @@ from msgspec.structs import replace
 from kmc.columns import lookup, texts
 from kmcd.config import Config
 from kmcd.messages import Flag, Reason
+from kmcd.retention import MICROS
 from kmcd.state import View
 from kmcd.store.clicks import ClickStore
 from kmcd.store.progress import BEFORE_ALL
 
-ITEMS_SHOWN = 500  # keeps a message within Kafka's default size at the longest ids
-MICROS = 1e6
+ITEMS_SHOWN = 500
+CHARACTERS_SHOWN = 100_000  # even if all are escaped, the message is within Kafka's default size
 
 
 class Judge:
@@ -62,6 +64,8 @@ class Judge:
 
 def _describe(view: View, position: int, reason: Reason | None) -> Flag:
     corpus, values = view.corpus, view.values
+    items = corpus.clicks(position)[:ITEMS_SHOWN]
+    lengths = accumulate(map(len, items))
     return Flag(
         id=uuid.uuid4().hex,
         session_id=corpus.ids[position].as_py(),
@@ -71,7 +75,9 @@ def _describe(view: View, position: int, reason: Reason | None) -> Flag:
         value=float(values.value[position]),
         stderr=float(values.stderr[position]),
         support=int(values.support[position]),
-        items=corpus.clicks(position)[:ITEMS_SHOWN],
+        items=[
+            item for item, total in zip(items, lengths, strict=True) if total <= CHARACTERS_SHOWN
+        ],
         clicks=int(corpus.lengths[position]),
         last_click=float(corpus.last_times[position] / MICROS),
     )

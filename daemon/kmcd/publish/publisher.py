@@ -19,7 +19,7 @@ from kmcd.publish.channel import Channel, Outgoing
 from kmcd.publish.judge import Judge
 from kmcd.publish.summary import Summarist, expose
 from kmcd.state import Extent, State, View
-from kmcd.store.outbox import FlagStore, LetterStore
+from kmcd.store.outbox import FlagStore, LetterStore, Revision
 
 LETTERS_AT_ONCE = 2000
 CHANGES_AT_ONCE = 10_000  # a transaction has to end before it times out
@@ -45,12 +45,13 @@ class Publisher:
         self._letters_after = 0.0
 
     def run(self) -> None:
-        state = self._state
+        state, tidy = self._state, Throttle(1)
         while state.threads.pause(0.1):
             state.threads.beat("publisher")
             state.has_published &= state.leads
             if not (state.leads and state.member and state.broker_up):
-                self._letters.next(state.receipt.letters, LETTERS_AT_ONCE)
+                if tidy.due():
+                    self._forget_published()
                 continue
             try:
                 with closing(Channel(self._config, state)) as channel:
@@ -62,6 +63,13 @@ class Publisher:
                 state.threads.pause(1)
             finally:
                 state.publishing = False
+
+    def _forget_published(self) -> None:
+        """Drop the letters that another worker has sent, and flags that it has since revised."""
+        receipt, flags = self._state.receipt, self._flags
+        self._letters.next(receipt.letters, LETTERS_AT_ONCE)
+        if flags.revision.number and not flags.revision.follows(receipt.revision):
+            flags.replace({}, Revision(), [])
 
     def _serve(self, channel: Channel) -> None:
         """Publish for as long as this worker leads and the topics stay the same ones."""
@@ -93,6 +101,8 @@ class Publisher:
             cleared = {it.session_id for it in flags.outbox if it.reason}
             kept = {session: it for session, it in on_topic.items() if session not in cleared}
             flags.replace(kept | flags.standing, flags.revision, unsent)
+            if not unsent:
+                self._receipt = replace(self._receipt, revision=flags.revision)
         else:
             flags.replace(on_topic, self._receipt.revision, [])
         telemetry.flags.set(len(flags.standing))

@@ -78,6 +78,8 @@ class Feed:
                 held = ids.filter(pc.is_in(self._owners(ids), held))
             removed += held.filter(pc.invert(pc.is_in(held, changed.ids))).to_pylist()
         self._engine.update(changed, removed)
+        if keys or removed:
+            pa.default_memory_pool().release_unused()
 
     def _owners(self, ids: pa.Array) -> pa.Array:
         """The records that these sessions are in."""

@@ -48,6 +48,7 @@ class Rounds:
         self._merger = Merger(state, self._engine, self._exchange, flags, meter)
         self._start: Position | None = None  # the topic's end when Kafka first answered
         self._assignment: Assignment | None = None  # that of the latest round
+        self._due = -1.0
         self._complete = False
         self._reflected = Position()
         self._unreflected: deque[tuple[float, Position]] = deque()  # rounds, by when they ended
@@ -57,15 +58,15 @@ class Rounds:
         self._feed.load()
         state.corpus = self._engine.corpus
         log.info("Loaded %s sessions from the store", f"{len(state.corpus):,}")
-        slot = None
         while state.threads.pause(0.05):
             self._beat()
             # Rounds start on the clock, so that several workers' results arrive together.
-            now = time.time() // interval
-            if now != slot or self._cannot_wait():
-                slot = now
+            due = time.time() // interval * interval
+            if due != self._due or self._cannot_wait():
+                self._merger.merge(last_chance=True)
+                self._due = due
                 self._round()
-            self._merger.merge()
+            self._merger.merge(last_chance=False)
 
     def _cannot_wait(self) -> bool:
         state = self._state
@@ -85,10 +86,10 @@ class Rounds:
 
     def _round(self) -> None:
         state, engine, began = self._state, self._engine, time.monotonic()
-        assignment, hurried, before = state.assignment, self._hurried(), engine.corpus
+        assignment, hurried = state.assignment, self._hurried()
         peers = state.peers(self._worker)
         progress = self._feed.refresh(peer.floor for peer in peers)
-        state.corpus = engine.corpus
+        moved, state.corpus = engine.corpus is not state.corpus, engine.corpus
         for peer in peers:
             if objection := admission.shorter_history(progress, self._retention.horizon, peer):
                 raise DaemonError(objection)
@@ -105,7 +106,7 @@ class Rounds:
         self._complete |= not result.unvalued
         report = self._report(assignment, progress, result, time.monotonic() - began)
         if 0 < len(assignment.shards) < assignment.of and self._complete:
-            changed = reassigned or bool(result.valued) or engine.corpus is not before
+            changed = reassigned or moved or bool(result.valued)
             share = self._exchange.share(engine.totals, assignment.shards[0], changed=changed)
             report = replace(report, share=share)
         else:
@@ -143,6 +144,7 @@ class Rounds:
             generation=assignment.generation,
             shards=assignment.shards,
             of=assignment.of,
+            due=self._due,
             progress=progress,
             reflected=self._reflected,
             floor=self._retention.floor,

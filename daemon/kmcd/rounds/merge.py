@@ -29,7 +29,8 @@ class Merger:
         self._merged: tuple[object, ...] = ()  # what `state.view` has its values from
         self._suspect = 0
 
-    def merge(self) -> None:
+    def merge(self, *, last_chance: bool) -> None:
+        """Bring the view up to date. Until `last_chance`, wait for rounds under way elsewhere."""
         state, own = self._state, self._state.report
         if own is None:
             return
@@ -44,12 +45,14 @@ class Merger:
         reports = (own, *peers)
         if not _cover_every_shard(reports):
             return
-        began, view = time.monotonic(), state.view
+        asked, view = state.demand.until > time.monotonic(), state.view
         if view and view.own is own:
             # Between rounds, only news that someone waits for is worth a merge.
-            awaited = state.demand.until > began or all(map(own.settles_with, reports))
+            awaited = asked or all(map(own.settles_with, reports))
             if _outline(view.reports) == _outline(reports) or not awaited:
                 return
+        elif not (asked or last_chance) and any(peer.due < own.due for peer in peers):
+            return
         sources = (self._engine.corpus, own.share, *(peer.share for peer in peers))
         if not peers:
             values = self._engine.values()
@@ -62,12 +65,9 @@ class Merger:
             return
         self._merged = sources
         if state.publishing and not (view and view.own is own):
-            self._measure_effect()
+            effect = self._meter.observe(self._engine.corpus, self._flags.standing.keys())
+            self._effect = Effect(*effect) if effect else None
         state.view = View(self._engine.corpus, values, own, reports, self._effect)
-
-    def _measure_effect(self) -> None:
-        effect = self._meter.observe(self._engine.corpus, self._flags.standing.keys())
-        self._effect = Effect(*effect) if effect else None
 
     def _compare(self, own: Report, peers: list[Report]) -> None:
         others = [peer.worker for peer in peers if own.differs_from(peer)]

@@ -1,5 +1,6 @@
 """History from a file, stored as if its rows had been events."""
 
+import time
 from collections import defaultdict
 from hashlib import blake2b
 from itertools import count, repeat
@@ -14,7 +15,7 @@ from kmc.errors import InputError
 from kmc.read import read_clicks
 from kmc.read.layout import Layout
 from kmcd.config import Config
-from kmcd.retention import Retention
+from kmcd.retention import MICROS, Retention
 from kmcd.store.clicks import ClickStore
 from kmcd.store.database import Database, pack
 from kmcd.store.progress import Source
@@ -38,6 +39,12 @@ def import_log(config: Config, source: str, layout: Layout) -> Imported:
     times = table["time"].cast(pa.int64()).to_numpy()
     if not len(times):
         raise InputError(f"{source} has no clicks")
+    if ahead := np.count_nonzero(times > time.time() * MICROS + layout.max_ahead_micros):
+        latest = table["session"][int(times.argmax())].as_py()
+        raise InputError(
+            f"{source} has {ahead:,} clicks in the future, such as one of session {latest!r}. They "
+            "would hold the validation window: correct them, or raise input.max_ahead"
+        )
     digest = blake2b(digest_size=6)
     overflowing = 0
     with Database(Path(config.data_dir)) as database:
@@ -51,8 +58,7 @@ def import_log(config: Config, source: str, layout: Layout) -> Imported:
             rows = table.slice(start, ROWS).to_pydict()
             rows["time"] = times[start : start + ROWS].tolist()
             clicks = _by_session(rows, before.imported + start)
-            for row in zip(*rows.values(), strict=True):
-                digest.update(pack(row))
+            digest.update(pack(rows))
             overflowing += sum(map(len, store.add(clicks, {}, progress).values()))
         name = f"an import of {len(times):,} clicks (digest {digest.hexdigest()})"
         sources = sources - {unfinished} | {Source(name, unfinished.until)}
