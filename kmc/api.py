@@ -1,13 +1,18 @@
 """The Python interface: paths or frames in, values out."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kmc import batch, metrics, read
+from kmc.columns import lookup
 from kmc.engine import Progress
 from kmc.errors import InputError
 from kmc.models import fit
+from kmc.read.files import paths_of
 from kmc.read.layout import Layout
 from kmc.sessions import Sessions
 from kmc.settings import Settings
@@ -58,6 +63,11 @@ def load(train: Any, valid: Any, layout: Layout | None, options: Mapping[str, An
     settings = make_settings(options)
     corpus = read.read_sessions(train, layout, baskets=settings.baskets)
     given = None if valid is None else read.read_sessions(valid, layout, baskets=settings.baskets)
+    warn = logging.getLogger("kmc").warning
+    if {*paths_of(train)} & {*paths_of(valid)}:
+        warn("the validation set also trains, so its sessions predict themselves: leave it out")
+    if given is not None and not (lookup(given.item_ids, corpus.item_ids) >= 0).any():
+        warn("the validation set shares no item with the training log: are ids spelled alike?")
     return Inputs(corpus, settings, given)
 
 
@@ -66,15 +76,15 @@ def make_settings(options: Mapping[str, Any]) -> Settings:
     known = [field.name for field in fields(Settings)]
     if unknown := options.keys() - known:
         raise InputError(f"unknown setting {min(unknown)!r}: choose from {', '.join(known)}")
-    given = {name: setting for name, setting in options.items() if setting is not None}
-    if isinstance(items := given.get("sustainable"), set | frozenset | list | tuple):
-        given["sustainable"] = frozenset(map(str, items))
-    elif items is not None:
-        given["sustainable"] = read.read_items(items)
-    if isinstance(weights := given.get("item_weights"), Mapping):
-        given["item_weights"] = {str(item): float(weight) for item, weight in weights.items()}
-    elif weights is not None:
-        given["item_weights"] = read.read_item_weights(weights)
+    given = {
+        name: setting.item() if isinstance(setting, np.generic) else setting
+        for name, setting in options.items()
+        if setting is not None
+    }
+    if "sustainable" in given:
+        given["sustainable"] = read.read_items(given["sustainable"])
+    if "item_weights" in given:
+        given["item_weights"] = read.read_item_weights(given["item_weights"])
     settings = Settings(**given)
     metrics.parse(settings)
     return settings

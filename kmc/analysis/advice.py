@@ -74,6 +74,8 @@ def advise(trial: Trial) -> Advice:
             f"advice takes at least {FEWEST_SESSIONS} test sessions, not "
             f"{unchanged.sessions}: give a longer log, or more with --test FILE"
         )
+    if not trial.score:
+        raise InputError("the whole log scores 0 on the test set, so no loss could be measured")
     reference = recommend(trial.model, length).items
     catalogue = np.count_nonzero(np.bincount(corpus.items))
 

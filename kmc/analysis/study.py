@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from kmc.analysis.trial import TooSmall, Trial
 from kmc.analysis.valuation import Valuation
 from kmc.engine import Progress
 from kmc.errors import InputError
-from kmc.read.files import find_files
+from kmc.read.files import check_no_input, paths_of
 from kmc.read.layout import Layout
 from kmc.sessions import Sessions
 from kmc.values import Values
@@ -51,7 +51,7 @@ class Study:
         self.test: Sessions | None = None
         if test is not None:
             self.test = read.read_sessions(test, layout, baskets=self.log.settings.baskets)
-            if {*_files(test)} & {*_files([train, valid])}:
+            if {*paths_of(test)} & {*paths_of([train, valid])}:
                 logging.getLogger("kmc.analysis").warning(
                     "the test set also trains or validates, so its effects will not hold elsewhere"
                 )
@@ -127,17 +127,8 @@ class Study:
         if suffixes and path.suffix.lower() not in suffixes:
             raise InputError(f"{path} must end in {suffixes[0]}")
         check_writable(path)
-        if path.exists() and any(map(path.samefile, _files(self._sources))):
-            raise InputError(f"{path} is one of the inputs: write to another file")
+        check_no_input(path, self._sources)
         return path
-
-
-def _files(source: Any) -> Iterator[Path]:
-    if isinstance(source, list | tuple):
-        for part in source:
-            yield from _files(part)
-    elif isinstance(source, str | os.PathLike):
-        yield from (file.path for file in find_files(source, "utf-8"))
 
 
 def _write(path: Path, content: bytes) -> None:

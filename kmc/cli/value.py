@@ -14,9 +14,12 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from kmc.cli import summary
+    from kmc.read.files import check_no_input
     from kmc.write import check_output, write_table
 
     check_output(args.out)
+    if args.out:
+        check_no_input(args.out, [args.train, args.valid, args.sustainable, args.item_weights])
     inputs = options.load(args)
     values = options.values_of(inputs, args)
     if args.out or not sys.stdout.isatty():

@@ -9,16 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from kmc.arrays import Int64s
+from kmc.arrays import Bools, Int64s
 from kmc.columns import encode, run_starts
 from kmc.errors import InputError
-from kmc.read.delimited import Delimited, Irregular
+from kmc.read.delimited import Delimited
+from kmc.read.duck import Irregular
 from kmc.read.events import Decoder
 from kmc.read.fields import USUAL_NAMES, resolve, simple
 from kmc.read.ids import Unusable
 from kmc.read.layout import Layout
 from kmc.read.log import Log
-from kmc.read.records import UNTIMED
+from kmc.read.records import UNTIMED, Delete
 from kmc.read.scan import scan_json, scan_table, table_mapper
 from kmc.read.sources import JsonLines, Source, Table, open_all
 from kmc.read.times import Clock
@@ -75,12 +76,14 @@ def session_ids(clicks: pa.Table, gap: int | None) -> pa.ChunkedArray:
 def surviving(log: Log) -> pa.Table:
     """The clicks that no delete event erases."""
     clicks = log.table()
-    if not log.deletes:
-        return clicks
-    latest = dict(sorted(log.deletes))
+    return clicks.filter(survives(clicks, log.deletes)) if log.deletes else clicks
+
+
+def survives(clicks: pa.Table, deletes: list[Delete]) -> Bools:
+    latest = dict(sorted(deletes))
     which = pc.index_in(clicks["session"], pa.array(list(latest), pa.string()))
     erased_until: Int64s = np.array([*latest.values(), UNTIMED])
-    return clicks.filter(clicks["time"].to_numpy() > erased_until[which.fill_null(-1).to_numpy()])
+    return np.asarray(clicks["time"].to_numpy() > erased_until[which.fill_null(-1).to_numpy()])
 
 
 def open_log(source: Source, layout: Layout, baskets: bool) -> list[Table | JsonLines]:

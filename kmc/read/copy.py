@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from kmc.arrays import Bools
 from kmc.errors import InputError
-from kmc.read.clicks import open_log, read_log, session_ids
+from kmc.read.clicks import open_log, read_log, session_ids, survives
 from kmc.read.delimited import Delimited
 from kmc.read.events import Decoder
 from kmc.read.layout import Layout
@@ -66,10 +66,14 @@ def copy_rows(
         if isinstance(part, Delimited):
             part.careful = True  # the rows are numbered by the reader that copies them
     log = read_log(parts, layout, baskets, origins=True)
-    clicks = log.table()
+    every = log.table()
+    alive = survives(every, log.deletes)
+    clicks = every.filter(alive)
     sessions = session_ids(clicks, layout.gap_micros).combine_chunks()
     kept = np.asarray(keep(sessions, clicks["item"].combine_chunks()), dtype=bool)
-    cuts = _Cuts(log.rows, clicks["row"].to_numpy(), kept)
+    stays = ~alive  # an erased click is in no session, and its delete event is copied too
+    stays[alive] = kept
+    cuts = _Cuts(log.rows, every["row"].to_numpy(), stays)
     if kind == "text":
         with byte_stream(path) as stream:
             stream.writelines(_text(parts, cuts, layout))

@@ -1,40 +1,33 @@
-"""CSV with any separator.
+"""CSV with any separator, as rows of text under a header.
 
-DuckDB sniffs the dialect and reads a regular file. It refuses ragged rows and mixed line ends
-(its lenient mode shifts and drops cells in silence), and it does not number lines. For those,
-and to copy rows as they are, the standard library's reader walks the same dialect.
+DuckDB reads a regular file. It cannot number lines or copy them as they are, and it refuses ragged
+rows and mixed line ends. For those, the standard library's reader walks the same dialect.
 """
 
 import csv
-import glob
 import io
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmc.errors import InputError
+from kmc.read import duck
+from kmc.read.duck import BATCH_ROWS, Irregular
 from kmc.read.files import File
 
 Fit = Callable[[Sequence[str]], int]
 Refuse = Callable[[str, str], None]  # takes a place and a cause
 
-BATCH_ROWS = 1 << 17
 _HEAD_ROWS = 50  # how far down the header may be
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_DIGIT = re.compile(r"\d")
+_BACKSLASH = re.compile(r'\\(["\\]?)')
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-
-
-class Irregular(Exception):
-    """The file has to be read again, with `careful` set."""
 
 
 class Row(NamedTuple):
@@ -57,8 +50,7 @@ class Delimited:
         """`fit` rates cells as a header, and with `header` None decides if there is one."""
         self.file = file
         self.name = file.name
-        self.careful = not file.is_utf8 or file.compression == "bz2"
-        sniffed, self._escape = _sniff(file, separator)
+        sniffed, self._escape = duck.sniff(file, separator)
         # Untidy rows can mislead the sniffer, so its answer has to give the best header.
         heads = {one: self._head(one) for one in separator or dict.fromkeys(sniffed + ",\t;|")}
         self.separator, head = max(
@@ -76,6 +68,8 @@ class Delimited:
         ]
         self._skip = self.header.line if self.header else 0
         self._used = list(range(len(self.columns)))
+        self._strays = _data_above(self.header, head) if self.header else set()
+        self.careful = bool(self._strays) or not file.is_utf8 or file.compression == "bz2"
 
     def describe(self) -> str:
         header = f"header on line {self.header.line}" if self.header else "no header"
@@ -110,6 +104,9 @@ class Delimited:
         width, names = len(self.columns), self._names
         for row in self._all_rows():
             cells = row.cells
+            if row.line in self._strays:
+                yield row._replace(problem=f"data above the header on line {self._skip}"), True
+                continue
             if row.line <= self._skip or not (row.problem or "".join(cells).strip()):
                 yield row, False
                 continue
@@ -135,9 +132,10 @@ class Delimited:
             yield from self._walk(self.separator, text)
 
     def _walk(self, separator: str, text: Iterable[str]) -> Iterator[Row]:
+        escapes = self._escape == "\\"
         dialect: dict[str, Any] = {
             "delimiter": separator,
-            "escapechar": "\\" if self._escape == "\\" else None,
+            "escapechar": "\\" if escapes else None,
             "skipinitialspace": True,
         }
         lines: list[str] = []
@@ -145,7 +143,8 @@ class Delimited:
         def noted() -> Iterator[str]:
             for line in text:
                 lines.append(line)
-                yield line
+                # A backslash that escapes nothing, as in \N, is itself.
+                yield _BACKSLASH.sub(lambda m: "\\" + (m[1] or "\\"), line) if escapes else line
 
         start = 1
         try:
@@ -159,38 +158,18 @@ class Delimited:
 
     def _scan(self) -> Iterator[pa.RecordBatch]:
         names = [self._names[at] for at in self._used]
-        options = {
-            "auto_detect": False,
-            "header": False,
-            "hive_partitioning": False,
-            "buffer_size": 1 << 22,
-            "skiprows": max(0, self._skip - 1),
-            "sep": self.separator,
-            "quotechar": '"',
-            "escapechar": self._escape,
-            "compression": self.file.compression or "none",
-            "columns": {f"c{at}": "VARCHAR" for at in range(len(self.columns))},
-        }
-        try:
-            with _connect() as database:
-                table = database.read_csv(glob.escape(str(self.file.path)), **options)  # type: ignore[arg-type]
-                chosen = table.select(*(f"c{at}" for at in self._used))
-                header_is_due = self.header is not None
-                for batch in chosen.to_arrow_reader(BATCH_ROWS):
-                    if header_is_due:  # proof that DuckDB skipped the lines that were meant
-                        if (
-                            _trimmed([str(cell[0].as_py() or "") for cell in batch.columns])
-                            != names
-                        ):
-                            raise Irregular
-                        batch, header_is_due = batch.slice(1), False
-                    if _may_hold_non_data(batch, names):
-                        raise Irregular
-                    yield batch
-                if header_is_due:
+        skip, width = max(0, self._skip - 1), len(self.columns)
+        header_is_due = self.header is not None
+        for batch in duck.scan(self.file, self.separator, self._escape, skip, width, self._used):
+            if header_is_due:  # proof that DuckDB skipped the lines that were meant
+                if _trimmed([cell[0].as_py() or "" for cell in batch.columns]) != names:
                     raise Irregular
-        except (duckdb.Error, pa.ArrowException, OSError, UnicodeError):
-            raise Irregular from None
+                batch, header_is_due = batch.slice(1), False
+            if _may_hold_non_data(batch, names):
+                raise Irregular
+            yield batch
+        if header_is_due:
+            raise Irregular
 
 
 def _header(head: list[Row], width: int, header: bool | None, fit: Fit) -> Row | None:
@@ -198,39 +177,26 @@ def _header(head: list[Row], width: int, header: bool | None, fit: Fit) -> Row |
     if not head or header is False:
         return None
     best = max(head, key=lambda row: (fit(row.cells), len(row.cells) >= width))
-    filled = [sum(map(bool, _trimmed(row.cells))) for row in head if row.line <= best.line]
+    filled = [_filled(row.cells) for row in head if row.line <= best.line]
     under_titles = max(filled[:-1], default=0) < filled[-1]
     return best if header or (fit(best.cells) and under_titles) else None
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    """Without extensions DuckDB cannot reach the network. It writes no files either."""
-    database = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": "",
-        }
-    )
-    return database.execute("SET enable_progress_bar = false")  # it would draw on standard output
-
-
-def _sniff(file: File, separator: str | None) -> tuple[str, str]:
-    """The separator and the character that escapes a quote, from the top of the file."""
-    lines = [line for line in file.head().splitlines() if line.strip()]
-    given = "" if separator is None else f", sep=chr({ord(separator)})"
-    with tempfile.TemporaryDirectory(prefix="kmc-") as folder, _connect() as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("\n".join([*(lines[:-1][:200] or lines), ""]), "utf-8", "replace")
-        for leniency in ("", ", null_padding=true, strict_mode=false"):
-            with suppress(duckdb.Error):
-                [(found, escape, width)] = database.sql(
-                    "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv("
-                    f"{duckdb.ConstantExpression(str(sample))}, all_varchar=true{given}{leniency})"
-                ).fetchall()
-                if width > 1:
-                    return found, "\\" if escape == "\\" else '"'
-    return separator or ",", '"'
+def _data_above(header: Row, head: list[Row]) -> set[int]:
+    """The lines over the header that are no title: as full as the rows below, and as numeric."""
+    wide = [row for row in head if len(row.cells) == len(header.cells)]
+    below = [row.cells for row in wide if row.line > header.line]
+    numeric = [
+        at for at, cells in enumerate(zip(*below, strict=True)) if all(map(_DIGIT.search, cells))
+    ]
+    fewest = min(map(_filled, below), default=_filled(header.cells))
+    return {
+        row.line
+        for row in wide
+        if row.line < header.line
+        and _filled(row.cells) >= fewest
+        and all(_DIGIT.search(row.cells[at]) for at in numeric)
+    }
 
 
 def _may_hold_non_data(batch: pa.RecordBatch, names: list[str]) -> bool:
@@ -248,6 +214,10 @@ def _open_quote(lines: list[str], dialect: dict[str, Any]) -> str | None:
     except csv.Error:
         return f"a quote is not closed, which takes in the next {len(lines) - 1:,} lines"
     return None
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, _trimmed(cells)))
 
 
 def _trimmed(cells: list[str]) -> list[str]:

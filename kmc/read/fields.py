@@ -164,8 +164,8 @@ def not_found(role: str, given: str | None, names: Sequence[str], noun: str) -> 
     known = set(map(simple, names))
     if role == "session" and not given and "userid" in known:
         fix += " (and --gap 30m to split users' clicks), or read baskets with --model tifu"
-    for name, preset in PRESETS.items():
-        if not given and all(locate(preset[key], names, False) for key in ("session", "item")):
+    for name, preset in PRESETS.items() if role in ("session", "item") and not given else ():
+        if all(locate(preset[key], names, False) for key in ("session", "item")):
             fix += f", or try --preset {name}"
             break
     return f"{what} among {listed(names) or 'none'}: {fix}"

@@ -103,6 +103,21 @@ def find_files(source: str | os.PathLike[str], encoding: str) -> list[File]:
     return [File(str(one), one.absolute(), encoding) for one in sorted(found, key=_natural)]
 
 
+def paths_of(source: object) -> Iterator[Path]:
+    """The files behind a source or a list of sources. A frame has none."""
+    if isinstance(source, list | tuple):
+        for part in source:
+            yield from paths_of(part)
+    elif isinstance(source, str | os.PathLike):
+        yield from (file.path for file in find_files(source, "utf-8"))
+
+
+def check_no_input(out: Path, sources: object) -> None:
+    """Raises InputError if writing `out` would destroy one of the sources."""
+    if out.exists() and any(map(out.samefile, paths_of(sources))):
+        raise InputError(f"{out} is one of the inputs: write to another file")
+
+
 def _within(folder: Path) -> Iterator[Path]:
     """The logs in a folder, without the hidden files and markers that export jobs leave."""
     try:

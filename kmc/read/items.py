@@ -17,6 +17,8 @@ from kmc.read.sources import JsonLines, Source, Table, open_all
 _ITEM = (*USUAL["item"], "id")
 _WEIGHT = ("weight", "margin value score price")
 _NAME = ("name itemname productname", "title label", "description")
+_MARK = ("sustainable", "issustainable")
+_YES, _NO = {"true", "t", "yes", "y", "1"}, {"false", "f", "no", "n", "0", ""}
 _HEADINGS = set(" ".join(_ITEM).split())
 
 _Row = tuple[str, dict[str, object]]  # its place, and its cells by name
@@ -24,15 +26,17 @@ _Row = tuple[str, dict[str, object]]  # its place, and its cells by name
 
 def read_items(source: Source) -> frozenset[str]:
     """The ids in a table's item column, in a file of one id a line, or in a collection."""
-    if isinstance(source, set | frozenset | list | tuple):
-        return frozenset(_id("the item list", item) for item in source)
-    return frozenset(item for _, item, _ in _entries(source, None))
+    if isinstance(source, set | frozenset | list | tuple) or len(getattr(source, "shape", ())) == 1:
+        items = source.tolist() if hasattr(source, "tolist") else source
+        return frozenset(_id("the item list", item) for item in items)
+    return frozenset(item for place, item, row in _entries(source) if _is_marked(place, row))
 
 
 def read_item_weights(source: Source) -> dict[str, float]:
     """Each item's weight, from columns such as `item_id,weight` or from a mapping."""
     weights: dict[str, float] = {}
-    for place, item, value in _entries(source, ("weight", _WEIGHT)):
+    for place, item, row in _entries(source, ("weight", _WEIGHT)):
+        value = row["weight"]
         try:
             weight = float(str(value))
         except ValueError:
@@ -47,27 +51,38 @@ def read_item_weights(source: Source) -> dict[str, float]:
 def read_catalogue(source: Source) -> dict[str, str]:
     """Each item's first name, from columns such as `item_id,name` or from a mapping."""
     names: dict[str, str] = {}
-    for _, item, value in _entries(source, ("name", _NAME)):
-        if name := as_text(value):
+    for _, item, row in _entries(source, ("name", _NAME)):
+        if name := as_text(row["name"]):
             names.setdefault(item, name)
     return names
 
 
+def _is_marked(place: str, row: dict[str, object]) -> bool:
+    """False for an item that a `sustainable` column says is not."""
+    mark = next((row[name] for name in row if simple(name) in _MARK), True)
+    answer = (as_text(mark) or "").casefold().removesuffix(".0")
+    if answer not in _YES | _NO:
+        raise InputError(f"{place}: sustainable must be true or false, not {shown(mark)}")
+    return answer in _YES
+
+
 def _entries(
-    source: Source, second: tuple[str, Sequence[str]] | None
-) -> Iterator[tuple[str, str, object]]:
-    """Each row's place, its item and, if asked for, its value in a second column."""
+    source: Source, *others: tuple[str, Sequence[str]]
+) -> Iterator[tuple[str, str, dict[str, object]]]:
+    """Each row's place, its item and its cells, which the `others` are among under their roles."""
+    roles = [("item", _ITEM), *others]
     if isinstance(source, Mapping):
-        yield from (("the mapping", _id("the mapping", key), source[key]) for key in source)
+        place = "the mapping"
+        yield from ((place, _id(place, key), {roles[-1][0]: source[key]}) for key in source)
         return
-    roles = [("item", _ITEM), *([second] if second else [])]
     chosen: dict[tuple[str, ...], list[str]] = {}
     for part in open_all(source, Layout(), None, _fit):
         for place, row in _json_rows(part) if isinstance(part, JsonLines) else _table_rows(part):
             names = tuple(row)
             if names not in chosen:
                 chosen[names] = _choose(part.name, names, roles)
-            yield place, _id(place, row[chosen[names][0]]), row[chosen[names][-1]]
+            row |= {role: row[name] for (role, _), name in zip(roles, chosen[names], strict=True)}
+            yield place, _id(place, row["item"]), row
     if not chosen:
         raise InputError(
             f"{source if isinstance(source, str | PathLike) else 'the frame'} is empty"

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from kmc.errors import InputError
 from kmc.read.clicks import open_log, read_log, session_ids, surviving
-from kmc.read.delimited import BATCH_ROWS
+from kmc.read.duck import BATCH_ROWS
 from kmc.read.events import Decoder, Rejected
 from kmc.read.layout import Layout
 from kmc.read.records import MAPPED, UNTIMED, Delete

@@ -11,17 +11,18 @@ import pyarrow as pa
 
 from kmc.errors import InputError
 from kmc.read import vectors
-from kmc.read.delimited import BATCH_ROWS, Delimited
+from kmc.read.delimited import Delimited
+from kmc.read.duck import BATCH_ROWS
 from kmc.read.events import Decoder, Rejected, Verdict
 from kmc.read.fields import Field, Fields, listed, not_found, resolve, simple, spell
-from kmc.read.ids import Unusable
+from kmc.read.ids import Unusable, shown
 from kmc.read.layout import Layout
 from kmc.read.log import EXAMPLES, Log
 from kmc.read.records import MAPPED, UNTIMED, Click, Delete, Mapper
 from kmc.read.sources import JsonLines, Table
 
 _SURVEYED = 1000  # records of a JSON file whose keys are looked at
-_TIME_LIKE = re.compile(r"time|^date|date$|stamp|^ts\d*$|^when$")
+_TIME_LIKE = re.compile(r"time|^date|date$|stamp|^ts\d*$|edat$|^(when|day|dt|hour)$")
 
 
 def table_mapper(table: Table, layout: Layout, baskets: bool) -> Mapper:
@@ -37,6 +38,7 @@ def table_mapper(table: Table, layout: Layout, baskets: bool) -> Mapper:
         role, given = fields.absent[0]
         raise InputError(f"{table.name}: {not_found(role, given, table.columns, 'column')}")
     _require_no_time(table.name, layout, fields, table.columns)
+    _require_no_finer_time(table.name, layout, fields, table.columns)
     return Mapper(layout, baskets, fields)
 
 
@@ -108,6 +110,12 @@ def survey(decoder: Decoder, values: Iterable[bytes], log: Log) -> tuple[list[st
 
 def tidy(batch: pa.RecordBatch, table: Table) -> pa.RecordBatch:
     columns = [vectors.plain(column) for column in batch.columns]
+    for name, column in zip(batch.schema.names, columns, strict=True):
+        if vectors.has_lost_digits(column):
+            raise InputError(
+                f"{table.name}: the column {shown(name)} has lost digits as a"
+                f" {column.type.bit_width}-bit float: load it as whole numbers or text"
+            )
     if isinstance(table, Delimited):
         columns = [vectors.without_marks(column) for column in columns]
     return pa.record_batch(columns, names=batch.schema.names)
@@ -146,6 +154,18 @@ def _require_no_time(name: str, layout: Layout, fields: Fields, names: list[str]
         raise InputError(
             f"{name}: no time of a usual name among {listed(names)}: name it with --time"
             + ("" if layout.gap_micros else ", or go by the order of the rows with --no-time")
+        )
+
+
+def _require_no_finer_time(name: str, layout: Layout, fields: Fields, names: list[str]) -> None:
+    """A day is taken for the time unasked only if no other column may order its clicks."""
+    day = spell(fields.time)
+    if layout.time or fields.time_offset or simple(day) not in ("date", "eventdate"):
+        return
+    others = [one for one in names if one not in fields.columns()]
+    if finer := [one for one in others if _TIME_LIKE.search(simple(one))]:
+        raise InputError(
+            f"{name}: the time could be {listed([day, *finer], ' or ')}: name it with --time"
         )
 
 

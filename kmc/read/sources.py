@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date
 from itertools import chain
 from typing import Any
 
@@ -9,7 +11,8 @@ import msgspec
 import pyarrow as pa
 
 from kmc.errors import InputError
-from kmc.read.delimited import BATCH_ROWS, Delimited, Fit, Refuse
+from kmc.read.delimited import Delimited, Fit, Refuse
+from kmc.read.duck import BATCH_ROWS
 from kmc.read.files import File, find_files
 from kmc.read.ids import as_text
 from kmc.read.layout import Layout
@@ -32,7 +35,7 @@ class Columnar:
         try:
             for batch in self._scan(list(columns)):
                 yield batch.select(list(columns))
-        except (pa.ArrowException, OSError, KeyError) as error:
+        except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
             raise InputError(f"cannot read {self.name}: {error}") from None
 
     def places(self, indexes: Sequence[int]) -> list[str]:
@@ -134,10 +137,12 @@ def _pandas(frame: Any) -> Columnar:
     names = [str(name) for name in frame.columns]
 
     def convert(series: Any) -> pa.Array:
-        try:
-            return pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # numbers and texts in one column
-            return pa.array([as_text(value) for value in series.astype(object).fillna("")])
+        with suppress(pa.ArrowException, OverflowError):
+            array = pa.array(series, from_pandas=True)
+            if not (pa.types.is_date(array.type) and series.dtype == object):  # may hold times too
+                return array
+        mixed = series.astype(object).fillna("")
+        return pa.array([str(one) if isinstance(one, date) else as_text(one) for one in mixed])
 
     def scan(columns: list[str]) -> Any:
         arrays = [convert(frame.iloc[:, names.index(name)]) for name in columns]

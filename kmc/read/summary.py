@@ -26,7 +26,7 @@ _YEAR_1990 = 631_152_000_000_000
 
 def inspect_source(source: Source, layout: Layout, baskets: bool) -> Summary:
     log = read_log(open_log(source, layout, baskets), layout, baskets, judge=False)
-    return _summarise(log, layout, "the order of the rows")
+    return _summarise(log, layout, "the basket ids" if baskets else "the order of the rows")
 
 
 def inspect_events(

@@ -124,7 +124,7 @@ class Clock:
         order = self.order or ("day-first" if "." in text else None)
         if order in readings:
             return readings[order]
-        if self.order or not readings:
+        if order or not readings:
             raise ValueError
         if len(set(readings.values())) > 1:
             self.met_ambiguous = True

@@ -18,6 +18,7 @@ from kmc.read.records import UNTIMED
 from kmc.read.times import EARLIEST, LATEST, UNITS, Clock, offset_micros, unit_of
 
 MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+_EXACT_BELOW = {pa.float16(): 2**11, pa.float32(): 2**24}
 _PER_MICROSECOND = {"s": 1_000_000, "ms": 1000, "us": 1}
 
 
@@ -38,6 +39,12 @@ def without_marks(column: pa.Array) -> pa.Array:
     blanked = pc.if_else(marked, None, column)
     numbers = pc.match_substring_regex(blanked, r"^[-+\d.,]*$")
     return column if numbers.false_count else blanked
+
+
+def has_lost_digits(column: pa.Array) -> bool:
+    """Whether a narrow float is too large to tell neighbouring whole numbers apart."""
+    bound = _EXACT_BELOW.get(column.type)
+    return bound is not None and (pc.max(pc.abs(column.cast(pa.float64()))).as_py() or 0) >= bound
 
 
 def ids(parts: list[pa.Array], max_length: int) -> pa.Array:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from kmc import evaluate, value
+from kmc import InputError, evaluate, value
 from kmc.analysis import Cut, Study
 
 QUICK = ("--iterations", 4, "-k", 10, "-m", 40)
@@ -39,6 +39,28 @@ def test_prune_keeps_every_other_line_and_measures_the_change(kmc, shop, tmp_pat
     change = evaluate(out, test)["mrr@20"] - evaluate(train, test)["mrr@20"]
     assert f"Dropped {len(gone)} sessions" in printed
     assert f"changes by {change:+.4f}" in printed
+
+
+def test_values_do_not_overwrite_the_log(kmc, shop, tmp_path):
+    log = shutil.copy(shop / "train.csv", tmp_path / "log.csv")
+    assert "one of the inputs" in kmc("value", log, "--out", log, code=2).err
+    assert log.read_bytes() == (shop / "train.csv").read_bytes()
+
+
+def test_a_validation_set_that_cannot_judge_is_pointed_out(shop, caplog):
+    train, valid = shop / "train.csv", pd.read_csv(shop / "test.csv")
+    evaluate(train, valid)
+    assert not caplog.text
+    evaluate(train, train)
+    assert "also trains" in caplog.text
+    assert evaluate(train, valid.assign(item_id=valid.item_id.map("x{}".format))) == {"mrr@20": 0}
+    assert "shares no item" in caplog.text
+
+
+def test_no_cut_is_advised_where_no_loss_could_show():
+    log = pd.DataFrame({"session": sorted([*range(400)] * 2), "item": range(800), "time": 1})
+    with pytest.raises(InputError, match="scores 0 on the test set"):
+        Study(log, iterations=2).advise()
 
 
 def test_prune_takes_rare_items_out_of_a_frame(shop, tmp_path):

@@ -5,14 +5,17 @@ import gzip
 import io
 import subprocess
 import sys
+from datetime import date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from kmc.api import make_settings
 from kmc.errors import InputError
 from kmc.read import read_catalogue, read_clicks, read_item_weights, read_items, read_sessions
 from kmc.read.layout import Layout
@@ -58,6 +61,8 @@ SAME = {
     "title": "Clicks, as exported\n\n" + CLEAN,
     "padded title": "Item,,\n,,\n" + CLEAN,
     "title of two lines": '"Clicks\nof May"\n' + CLEAN,
+    "title as wide as the table": "Clicks, shop 1, March\n" + CLEAN,
+    "spaces before quotes": CLEAN.replace(",tub", ',  "tub"'),
     "spaces": CLEAN.replace(",", "  , "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "other names": "Session ID,PRODUCT_ID,ts\n" + BODY,
@@ -120,6 +125,27 @@ def test_a_float_id_is_its_digits_unless_it_has_lost_some():
         clicks(pa.table({"session": [2.0**60], "item": [3], "time": [0]}))
 
 
+@pytest.mark.parametrize("column", ["item", "time"])
+def test_narrow_floats_that_have_lost_digits_are_refused(column):
+    frame = pd.DataFrame({"session": [1], "item": [5], "time": [5]}).astype({column: "float32"})
+    assert clicks(frame) == [("1", "5", 5_000_000)]
+    with pytest.raises(InputError, match=f"'{column}' has lost digits as a 32-bit float"):
+        clicks(frame.assign(**{column: frame[column] * 2**24}))
+
+
+def test_a_column_of_mixed_times_keeps_each():
+    moment = datetime(1970, 1, 1, 0, 0, 7)
+    for other in (date(1970, 1, 2), "1970-01-02"):
+        frame = pd.DataFrame({"session": 1, "item": 2, "time": [other, moment]})
+        assert [click[2] for click in clicks(frame)] == [86_400_000_000, 7_000_000]
+
+
+@pytest.mark.parametrize("ending", ["", ",,\n"])
+def test_a_backslash_that_escapes_nothing_stays(write, ending):
+    path = write(HEADER + 's,"a\\"b",1\ns,c\\d,2\n' + ending)
+    assert [click[1] for click in clicks(path)] == ['a"b', "c\\d"]
+
+
 def test_folders_and_globs_go_by_name_and_may_mix_formats(write, tmp_path):
     write(HEADER + ROWS[0], "logs/part-2.csv")
     write(JSON[1], "logs/part-10.jsonl")
@@ -150,6 +176,10 @@ def truncated_parquet():
         ("session,item,item,time\na,b,c,1\n", "no item column among 'session', 'item 2', 'item 3'"),
         ("session,item,clicked_time\na,b,1\n", "name it with --time, or .* --no-time"),
         ("session,item,date,time\na,b,2024-01-31,10:00\n", r"line 2: .* date\+time"),
+        ("session,item,viewed_at\na,b,1\n", "name it with --time, or .* --no-time"),
+        ("session,item,date,viewed_at\na,b,2024-01-31,1\n", "could be 'date' or 'viewed_at'"),
+        (ROWS[0] + ROWS[1] + HEADER + ROWS[2], r"line 1: data above the header .*2 unusable"),
+        (CLEAN + "s,tub,01.13.2024\n", "line 5: the time '01.13.2024' cannot be read"),
         ("user_id,basket_id,item_id\n1,2,3\n", "--model tifu"),
         ('{"session":1,"events":[{"aid":2}]}', "--preset otto"),
         (f"Title\n\n{CLEAN}\ns,,13\n", r"line 8: the item is missing \(1 unusable row;"),
@@ -186,6 +216,11 @@ def test_errors_name_the_place_and_the_cause(write, content, message):
 def test_sources_that_are_none(source, message):
     with pytest.raises(InputError, match=message):
         clicks(source)
+
+
+def test_no_preset_is_suggested_for_a_missing_event_type(write):
+    with pytest.raises(InputError, match=r"no event column .* name it with --event$"):
+        clicks(write(CLEAN), trusted="buy")
 
 
 def test_skipped_rows_are_reported(write, caplog):
@@ -243,6 +278,21 @@ def test_a_delete_in_a_file_erases_the_clicks_up_to_its_time(write):
     assert clicks(write("\n".join([*JSON, timed]))) == CLICKS[1:]
     untimed = '{"session_id":"007","delete":true}'
     assert clicks(write("\n".join([JSON[0], untimed, *JSON[1:]]))) == CLICKS[1:]
+
+
+def test_items_marked_as_not_sustainable_are_not(write):
+    assert read_items(write("item_id,sustainable\na,True\nb,False\nc,1\nd,\n")) == {"a", "c"}
+    with pytest.raises(InputError, match="line 2: sustainable must be true or false"):
+        read_items(write("item_id,sustainable\na,gold\n"))
+
+
+def test_settings_take_ids_as_logs_do():
+    for items in ([1.0, " 2"], pd.Series([1.0, 2.0]), pl.Series([1, 2]), np.array([1, 2])):
+        assert make_settings({"sustainable": items}).sustainable == {"1", "2"}
+    settings = make_settings({"item_weights": {1.0: 2}, "k": np.int64(5)})
+    assert (settings.item_weights, settings.k) == ({"1": 2}, 5)
+    with pytest.raises(InputError, match="the weight nan is not a number"):
+        make_settings({"item_weights": {1: float("nan")}})
 
 
 def test_item_lists(write):

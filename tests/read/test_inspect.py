@@ -37,6 +37,11 @@ def test_the_manual_names_every_key_preset_reason_and_usual_name():
     assert {*map(simple, (*Layout.__struct_fields__, *PRESETS, *REASONS)), *USUAL_NAMES} <= named
 
 
+def test_baskets_without_times_are_said_to_go_by_their_ids(write, capsys):
+    assert main(["inspect", str(write("user,basket,item\nu,1,a\n")), "--model", "tifu"]) == 0
+    assert "Time         (the basket ids)" in capsys.readouterr().out
+
+
 def test_problems_are_shown_and_every_row_is_counted(write, capsys):
     rows = ["s,tub,1,view", "s,tub,1,view", "s,,2,view", "s,tub,3,ping", "undefined,tub,4,view"]
     path = write("\n".join(["session,item,time,type", *rows]))

@@ -79,6 +79,17 @@ def test_a_part_of_a_split_session_is_dropped_by_its_own_id(write, tmp_path):
     assert (tmp_path / "out.csv").read_text() == "session,item,time\nu,b,1\n"
 
 
+def test_an_erased_click_does_not_name_the_session_to_drop(write, tmp_path):
+    lines = [
+        '{"session_id":"u","item_id":"a","timestamp":1}\n',
+        '{"session_id":"u","delete":true,"timestamp":2}\n',
+        '{"session_id":"u","item_id":"b","timestamp":3}\n',
+    ]
+    path, out = write("".join(lines), "in.jsonl"), tmp_path / "out.jsonl"
+    assert copy_rows(path, out, without("u@3000000"), Layout(gap="30m")) == (0, 1)
+    assert out.read_text() == "".join(lines[:2])
+
+
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_clicks_are_taken_out_of_nested_records(write, tmp_path, suffix):
     def record(session, *items):
