@@ -11,12 +11,15 @@ from kmc import batch, metrics, read
 from kmc.columns import lookup
 from kmc.engine import Progress
 from kmc.errors import InputError
+from kmc.metrics import Counts
 from kmc.models import fit
 from kmc.read.files import paths_of
 from kmc.read.layout import Layout
 from kmc.sessions import Sessions
 from kmc.settings import Settings
 from kmc.values import Values
+
+_warn = logging.getLogger("kmc").warning
 
 
 class Inputs(NamedTuple):
@@ -63,11 +66,10 @@ def load(train: Any, valid: Any, layout: Layout | None, options: Mapping[str, An
     settings = make_settings(options)
     corpus = read.read_sessions(train, layout, baskets=settings.baskets)
     given = None if valid is None else read.read_sessions(valid, layout, baskets=settings.baskets)
-    warn = logging.getLogger("kmc").warning
     if {*paths_of(train)} & {*paths_of(valid)}:
-        warn("the validation set also trains, so its sessions predict themselves: leave it out")
+        _warn("the validation set also trains, so its sessions predict themselves: leave it out")
     if given is not None and not (lookup(given.item_ids, corpus.item_ids) >= 0).any():
-        warn("the validation set shares no item with the training log: are ids spelled alike?")
+        _warn("the validation set shares no item with the training log: are ids spelled alike?")
     return Inputs(corpus, settings, given)
 
 
@@ -86,5 +88,8 @@ def make_settings(options: Mapping[str, Any]) -> Settings:
     if "item_weights" in given:
         given["item_weights"] = read.read_item_weights(given["item_weights"])
     settings = Settings(**given)
-    metrics.parse(settings)
+    counted = {term.metric.counts for term in metrics.parse(settings)}
+    for kind, name in ((Counts.SUSTAINABLE, "sustainable"), (Counts.WEIGHTED, "item_weights")):
+        if name in given and kind not in counted:
+            _warn("the metric %s does not use the %s items", settings.metric, kind.name.lower())
     return settings

@@ -11,14 +11,13 @@ from kmc.backlog import Backlog
 from kmc.columns import hash_ids
 from kmc.copies import CopyFinder
 from kmc.corpus import apply, without_unused_items
-from kmc.errors import InputError
 from kmc.kernel.play import LAST_HORIZON
 from kmc.kernel.rules import make_rules
 from kmc.kernel.runner import play, thread_count
 from kmc.ledger import Ledger
 from kmc.models import Model, fit
 from kmc.sessions import Sessions
-from kmc.settings import Settings
+from kmc.settings import Settings, require_count
 from kmc.totals import Totals, merge
 from kmc.values import Values
 
@@ -45,8 +44,7 @@ class Engine:
         valid: Sessions | None = None,
         threads: int | None = None,
     ) -> None:
-        if iterations < 1:
-            raise InputError(f"iterations must be at least 1, not {iterations}")
+        iterations = require_count("iterations", iterations)
         self.settings = settings or Settings()
         self._iterations, self._valid, self._threads = iterations, valid, thread_count(threads)
         self._ledger, self._backlog = Ledger(), Backlog()

@@ -23,10 +23,11 @@ class Bar(NamedTuple):
     sure: float
     likely: float
     large: float  # times the typical size of a value
+    breadth: int  # the support that likely harm needs: with less, it is mostly bad luck
 
 
-RAISE = Bar(sure=4.0, likely=1.0, large=0.9)
-HOLD = Bar(sure=0.5, likely=0.0, large=0.1)  # far lower, so that a flag does not flap
+RAISE = Bar(sure=4.0, likely=1.0, large=0.9, breadth=50)
+HOLD = Bar(sure=0.5, likely=0.0, large=0.1, breadth=0)  # far lower, so that no flag flaps
 
 
 def judge(
@@ -44,10 +45,11 @@ def judge(
         np.where(common, *pair) for pair in zip(whole, independent, strict=True)
     )
     typical = (np.abs(value) * support).sum() / max(support.sum(), 1)
-    harm, doubt = -np.bincount(groups, value)[groups], np.bincount(groups, stderr)[groups]
+    harm, doubt, breadth = (np.bincount(groups, each)[groups] for each in (-value, stderr, support))
 
     def clears(bar: Bar) -> Bools:
         large = (harm >= bar.likely * doubt) & (harm >= bar.large * typical)
+        large &= breadth >= bar.breadth
         cleared: Bools = (harm > 0) & ((harm >= bar.sure * doubt) | large)
         return cleared
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 
 from kmc.errors import InputError
 
@@ -11,6 +12,11 @@ METHODS = ("shapley", "loo", "banzhaf", "beta")
 MAX_NEIGHBOURS = 10_000  # keeps item scores within 32 bits
 ERROR_GOAL = 0.05  # the relative Monte Carlo error that a batch run aims for by default
 MAX_ITERATIONS = 4_096  # and where it gives up
+_KINDS: dict[object, tuple[type, str]] = {
+    str: (str, "text"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +41,14 @@ class Settings:
     own_weight: float = 0.7
 
     def __post_init__(self) -> None:
+        for setting in fields(self):
+            if setting.type in _KINDS:
+                kind, wanted = _KINDS[setting.type]
+                self._require(setting.name, isinstance(getattr(self, setting.name), kind), wanted)
         for name, choices in (("model", DEFAULT_METRICS), ("method", METHODS)):
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
         for name in ("k", "m", "window", "groups"):
-            count = getattr(self, name)
-            self._require(name, isinstance(count, int) and 0 < count < 2**31, "a whole number > 0")
+            self._require(name, 0 < getattr(self, name) < 2**31, "from 1 to 2^31 - 1")
         self._require("k", self.k <= MAX_NEIGHBOURS, f"at most {MAX_NEIGHBOURS:,}")
         self._require("seed", 0 <= self.seed < 2**63, "from 0 to 2^63 - 1")
         for name in ("sustainable_weight", "own_weight"):
@@ -58,3 +67,10 @@ class Settings:
     def baskets(self) -> bool:
         """Whether the model reads users' baskets rather than sessions' clicks."""
         return self.model == "tifu"
+
+
+def require_count(name: str, count: object) -> int:
+    """For the counts that are no settings, such as iterations and threads."""
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
+    return int(count)

@@ -67,8 +67,8 @@ def make_rules(settings: Settings, iterations: int, item_ids: pa.Array) -> Rules
     exact = method == LOO or not iterations
     permutes = method in (SHAPLEY, BETA) and iterations >= 4
     return Rules(
-        k=min(settings.k, settings.m),
-        depth=min(settings.k + 1, settings.m) if exact else settings.m,
+        k=int(min(settings.k, settings.m)),
+        depth=int(min(settings.k + 1, settings.m) if exact else settings.m),
         method=method,
         iterations=min(iterations, 1) if exact else iterations,
         seed=int(settings.seed),

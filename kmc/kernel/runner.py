@@ -9,7 +9,6 @@ import numpy as np
 
 from kmc.arrays import Floats, Int32s, Int64s
 from kmc.columns import offsets_of, ragged_take
-from kmc.errors import InputError
 from kmc.kernel.board import new_boards
 from kmc.kernel.game import Queries, new_games
 from kmc.kernel.grid import new_grids
@@ -17,6 +16,7 @@ from kmc.kernel.moves import new_moves
 from kmc.kernel.play import LAST_HORIZON, Results, Tally, play_all
 from kmc.kernel.rules import Rules
 from kmc.models.base import Model
+from kmc.settings import require_count
 
 _BATCH_ROOM = 6_000_000  # contributions that a batch has room for
 _BATCH_MOVES = 60_000_000  # about a fifth of a second's work for one thread
@@ -35,9 +35,8 @@ class Played(NamedTuple):
 
 def thread_count(threads: int | None) -> int:
     """The threads to use: as many as asked for, up to one per core."""
-    if threads is not None and threads < 1:
-        raise InputError(f"threads must be at least 1, not {threads}")
-    return int(min(threads or numba.config.NUMBA_NUM_THREADS, numba.config.NUMBA_NUM_THREADS))
+    cores: int = numba.config.NUMBA_NUM_THREADS
+    return cores if threads is None else min(require_count("threads", threads), cores)
 
 
 def play(
@@ -73,7 +72,7 @@ def play(
     figures = np.zeros((len(queries.own), LAST_HORIZON + 1))
     first = 0
     while first < len(asked):
-        last = max(int(np.searchsorted(done, done[first] + 2**20)), first + 4 * workers)
+        last = max(int(np.searchsorted(done, done[first] + 2**20)), first + 16 * workers)
         batch, spaces = asked[first:last], offsets_of(room[first:last])
         starts[batch] = spaces[:-1]
         sessions, amounts = np.empty(spaces[-1], np.int32), np.empty(spaces[-1], np.int64)

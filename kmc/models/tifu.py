@@ -1,5 +1,6 @@
 """TIFU-kNN: the next basket, from a user's own history and the nearest other users'."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -59,7 +60,7 @@ class Tifu(Model):
 
     def index(self, workers: int) -> TifuIndex:
         m, own = min(self.settings.m, len(self.corpus)), self.settings.own_weight
-        scale = _SCORE_ONE / VECTOR_ONE / 2 ** (self.settings.k - 1).bit_length()  # rounds least
+        scale = _SCORE_ONE / VECTOR_ONE / 2 ** math.ceil(math.log2(self.settings.k))  # rounds least
         return TifuIndex(
             self.settings.m,
             own * scale,

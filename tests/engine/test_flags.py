@@ -27,6 +27,7 @@ def verdicts(*rows, groups=None, copies=0):
         ((-0.05, 0.01, 50), "flagged"),  # small but sure
         ((-1.0, 0.9, 50), "flagged"),  # large and likely
         ((-1.0, 1.1, 50), "open"),
+        ((-1.0, 0.9, 49), "open"),  # too few have seen it for "likely" to do
         ((-0.5, 0.2, 50), "open"),
         ((-5.0, 2.0, 8), "open"),  # too little evidence for either verdict
         ((5.0, 2.0, 8), "open"),

@@ -80,6 +80,19 @@ def test_a_log_that_asks_no_query_is_an_error_not_a_column_of_zeros():
             function(clicks)
 
 
+@pytest.mark.parametrize(
+    "option", [{"iterations": 2.5}, {"threads": "2"}, {"alpha": "3"}, {"metric": 5}, {"seed": 1.5}]
+)
+def test_an_option_of_the_wrong_type_is_named(option):
+    with pytest.raises(kmc.InputError, match=f"{min(option)} must be"):
+        kmc.value(TRAIN, **option)
+
+
+def test_a_list_that_the_metric_does_not_use_is_pointed_out(caplog):
+    kmc.evaluate(TRAIN, sustainable={"soap"})
+    assert "does not use the sustainable items" in caplog.text
+
+
 def test_a_misspelt_keyword_is_an_error():
     with pytest.raises(kmc.InputError, match="unknown setting 'metrik'"):
         kmc.value(TRAIN, metrik="mrr@5")
