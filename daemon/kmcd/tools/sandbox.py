@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -20,11 +21,13 @@ from kmcd.embedded import PARTITION_BYTES, EmbeddedBroker
 from kmcd.errors import DaemonError
 from kmcd.messages import Status
 from kmcd.supervisor import supervise
-from kmcd.tools.replay import send
+from kmcd.tools.replay import CHUNK, send
 from kmcd.web.client import Client, Unreachable
 
-PORTION_BYTES = PARTITION_BYTES // 4  # two portions may be unread, all in one partition
-RECORD_OVERHEAD = 100  # at most, besides its key and value: that of a batch of its own
+# The unread portions fit even if all go to one partition, with a fifth left for batch headers.
+UNREAD_PORTIONS = 16
+PORTION_BYTES = PARTITION_BYTES // 20
+RECORD_OVERHEAD = 16  # besides its key and value
 KEEP_ALL = Retention(sessions=2**31 - 1)
 
 
@@ -49,13 +52,14 @@ class Sandbox:
     def feed(self, records: Iterable[Record], progress: Callable[[int], None]) -> Status:
         """Send no faster than the daemon stores, since the broker drops what does not fit."""
         topics.ensure(self.config, "interactions")
-        sent = 0
-        with closing(clients.producer(self.config)) as producer:
+        sent = deque([0], maxlen=UNREAD_PORTIONS)  # in all, after each of the latest portions
+        # The broker answers a fetch with one batch per partition, so let only `send` end a batch.
+        with closing(clients.producer(self.config, linger_ms=10_000)) as producer:
             for portion in _portions(records):
-                count = send(producer, self.config.topic("interactions"), portion)
-                self._stored(sent)
-                progress(sent := sent + count)
-        return self._stored(sent)
+                self._stored(sent[0])
+                sent.append(sent[-1] + send(producer, self.config.topic("interactions"), portion))
+                progress(sent[-1])
+        return self._stored(sent[-1])
 
     def stop(self) -> None:
         self._daemon.terminate()
@@ -104,7 +108,7 @@ def _portions(records: Iterable[Record]) -> Iterator[list[Record]]:
     for key, value in records:
         portion.append((key, value))
         size += len(key or b"") + len(value) + RECORD_OVERHEAD
-        if size >= PORTION_BYTES:
+        if size >= PORTION_BYTES or len(portion) == CHUNK:
             yield portion
             portion, size = [], 0
     yield portion
