@@ -64,10 +64,11 @@ class Merger:
             state.threads.pause(1)
             return
         self._merged = sources
-        if state.publishing and not (view and view.own is own):
-            effect = self._meter.observe(self._engine.corpus, self._flags.standing.keys())
+        new_round = view is None or view.own is not own
+        state.view = view = View(self._engine.corpus, values, own, reports, self._effect)
+        if state.publishing and new_round:  # for the next summary, so that this one need not wait
+            effect = self._meter.observe(view.corpus, self._flags.standing.keys())
             self._effect = Effect(*effect) if effect else None
-        state.view = View(self._engine.corpus, values, own, reports, self._effect)
 
     def _compare(self, own: Report, peers: list[Report]) -> None:
         others = [peer.worker for peer in peers if own.differs_from(peer)]
