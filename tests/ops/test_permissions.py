@@ -12,7 +12,7 @@ from tests.daemon.harness import Topics, Worker
 from tests.support.kafka import Kafka
 
 DOCUMENTED = {  # in docs/deployment.md
-    "TOPIC": ("CREATE", "DESCRIBE", "READ", "WRITE"),
+    "TOPIC": ("CREATE", "DESCRIBE", "DESCRIBE_CONFIGS", "READ", "WRITE"),
     "GROUP": ("DESCRIBE", "READ"),
     "TRANSACTIONAL_ID": ("DESCRIBE", "WRITE"),
 }
