@@ -24,9 +24,8 @@ from kmcd.supervisor import supervise
 from kmcd.tools.replay import CHUNK, send
 from kmcd.web.client import Client, Unreachable
 
-# The unread portions fit even if all go to one partition, with a fifth left for batch headers.
-UNREAD_PORTIONS = 16
-PORTION_BYTES = PARTITION_BYTES // 20
+UNREAD_BYTES = PARTITION_BYTES * 9 // 10  # fits one partition, with room for batch headers
+PORTION_BYTES = UNREAD_BYTES // 3
 RECORD_OVERHEAD = 16  # besides its key and value
 KEEP_ALL = Retention(sessions=2**31 - 1)
 
@@ -52,14 +51,18 @@ class Sandbox:
     def feed(self, records: Iterable[Record], progress: Callable[[int], None]) -> Status:
         """Send no faster than the daemon stores, since the broker drops what does not fit."""
         topics.ensure(self.config, "interactions")
-        sent = deque([0], maxlen=UNREAD_PORTIONS)  # in all, after each of the latest portions
+        sent = 0
+        unread: deque[tuple[int, int]] = deque()  # per portion: the count at its end, and its size
         # The broker answers a fetch with one batch per partition, so let only `send` end a batch.
-        with closing(clients.producer(self.config, linger_ms=10_000)) as producer:
-            for portion in _portions(records):
-                self._stored(sent[0])
-                sent.append(sent[-1] + send(producer, self.config.topic("interactions"), portion))
-                progress(sent[-1])
-        return self._stored(sent[-1])
+        batching = {"linger_ms": 10_000, "batch_size": 2 * PORTION_BYTES}
+        with closing(clients.producer(self.config, **batching)) as producer:
+            for portion, size in _portions(records):
+                while size + sum(held for _, held in unread) > UNREAD_BYTES and unread:
+                    self._stored(unread.popleft()[0])
+                sent += send(producer, self.config.topic("interactions"), portion)
+                unread.append((sent, size))
+                progress(sent)
+        return self._stored(sent)
 
     def stop(self) -> None:
         self._daemon.terminate()
@@ -103,15 +106,15 @@ def _serve(config: Config, log: Path) -> None:
     supervise(config)
 
 
-def _portions(records: Iterable[Record]) -> Iterator[list[Record]]:
+def _portions(records: Iterable[Record]) -> Iterator[tuple[list[Record], int]]:
     portion, size = [], 0
     for key, value in records:
         portion.append((key, value))
         size += len(key or b"") + len(value) + RECORD_OVERHEAD
         if size >= PORTION_BYTES or len(portion) == CHUNK:
-            yield portion
+            yield portion, size
             portion, size = [], 0
-    yield portion
+    yield portion, size
 
 
 def _free_address() -> str:
