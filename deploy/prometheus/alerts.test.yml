@@ -75,6 +75,21 @@ tests:
           - exp_labels: {job: kmcd, instance: b, severity: warning}
             exp_annotations: *KmcdWorkerUnhealthy
 
+  - name: a worker restarts, and later goes for good
+    interval: 1m
+    input_series:
+      - series: kmcd_workers{job="kmcd", instance="a"}
+        values: 2x5 1x2 2x10 1x30
+    alert_rule_test:
+      - {eval_time: 18m, alertname: KmcdWorkerLost, exp_alerts: []}
+      - eval_time: 35m
+        alertname: KmcdWorkerLost
+        exp_alerts:
+          - exp_labels: {job: kmcd, severity: warning}
+            exp_annotations:
+              summary: Fewer workers share the valuation than in the last hour.
+              runbook: docs/runbook.md#kmcdworkerlost
+
   - name: only lasting disagreement counts
     interval: 1m
     input_series:

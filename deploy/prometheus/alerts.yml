@@ -29,6 +29,15 @@ groups:
           summary: A worker is down, stalled or cut off from Kafka.
           runbook: docs/runbook.md#kmcdworkerunhealthy
 
+      - alert: KmcdWorkerLost
+        # With DNS discovery a stopped worker leaves no `up` series to be 0.
+        expr: max by (job) (kmcd_workers) < max by (job) (max_over_time(kmcd_workers[1h]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Fewer workers share the valuation than in the last hour.
+          runbook: docs/runbook.md#kmcdworkerlost
+
       - alert: KmcdWorkersDiverged
         expr: max by (job) (kmcd_diverged) == 1
         for: 10m
