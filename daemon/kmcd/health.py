@@ -40,7 +40,8 @@ class Health:
             if time.monotonic() - checked > 5:  # the whole process was suspended
                 self._awake_since = time.monotonic()
             checked = time.monotonic()
-            if not self._lag():
+            extent = self._state.extent
+            if not extent or not self._store.progress.position.behind(extent.end):
                 self._state.threads.beat("ingest")
             if stuck := self.stalled(GIVE_UP_AFTER):
                 seconds = GIVE_UP_AFTER * self._limit
@@ -70,7 +71,7 @@ class Health:
             events=dict(self._intake.counts),
             offsets=progress.position.offsets,
             lag=self._lag(),
-            gaps=len(progress.gaps),
+            gaps=sum(gap.start > 0 for gap in progress.gaps),
             sessions=len(corpus) if corpus else 0,
             clicks=len(corpus.items) if corpus else 0,
             store_bytes=self._database.size(),
@@ -122,4 +123,4 @@ class Health:
 
     def _lag(self) -> int:
         extent = self._state.extent
-        return self._store.progress.position.behind(extent.end) if extent else 0
+        return self._store.progress.position.behind(extent.written) if extent else 0

@@ -22,7 +22,8 @@ class Extent(NamedTuple):
     """What the interactions topic holds."""
 
     start: Position
-    end: Position  # of committed records
+    end: Position  # of what can be read: an open transaction holds it back
+    written: Position  # the high watermark
     flags_topic: str  # Kafka's id for it
 
 

@@ -14,6 +14,7 @@ from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
 from kmcd import clients
+from kmcd.errors import DaemonError
 from kmcd.store.database import FORMAT_KEY, Database, pack
 from tests.daemon.kills import survive_kills
 from tests.daemon.traffic import assert_correct, batch
@@ -32,6 +33,12 @@ from kmcd.cli import main
 main(["run"])
 """
     return [sys.executable, "-c", script]
+
+
+def limit_letters_to(topics, size):
+    name = topics.config.topic("dead-letters")
+    with topics.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", name, {"max.message.bytes": size})])
 
 
 def test_kills_at_random_moments_lose_nothing(new_worker, topics):
@@ -110,6 +117,12 @@ def test_events_that_left_the_topic_unread_are_reported(new_worker, topics, even
     assert worker.metric("kmcd_missed_events_total") == 500
     assert worker.status().gaps == 1
 
+    worker.stop()
+    newcomer = new_worker().start()
+    assert newcomer.values().equals(batch(events[3500:]))
+    assert "starts at offset 3500" in newcomer.log_text()
+    assert newcomer.metric("kmcd_input_gaps_total") == newcomer.status().gaps == 0
+
 
 def test_topics_may_grow_and_be_replaced(new_worker, topics, events, expected):
     def replace(name):
@@ -154,22 +167,44 @@ def test_aborted_transactions_and_every_compression(new_worker, topics, events, 
     worker.until(lambda status: not status.lag)
 
 
-def test_a_refused_dead_letter_is_kept_and_blocks_no_flag(new_worker, topics, events, expected):
-    def limit_letters_to(size):
-        topic = ConfigResource(
-            "TOPIC", topics.config.topic("dead-letters"), {"max.message.bytes": size}
-        )
-        with topics.admin() as admin:
-            admin.alter_configs([topic])
-
+def test_an_open_transaction_shows_as_lag_and_is_waited_for(new_worker, topics, events):
     worker = new_worker().start().ready()
-    limit_letters_to("100")
+    with closing(clients.producer(topics.config, transactional_id=topics.interactions)) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(topics.interactions, json.dumps(events[0]).encode(), partition=0).get(30)
+        topics.send(events[1:500], partition=0)
+        worker.until(lambda status: status.lag == 500)
+        with pytest.raises(DaemonError, match="reading the topic"):
+            worker.client.values(wait=True, timeout=0)
+        producer.commit_transaction()
+    assert worker.values().equals(batch(events[:500]))
+
+
+def test_refused_dead_letters_hold_up_no_round_under_traffic(new_worker, topics, events):
+    worker = new_worker(**{"rounds.interval_seconds": 7}).start().ready()
+    limit_letters_to(topics, "100")
+    topics.send([b"precious"])
+    eventually(lambda: "Cannot publish" in worker.log_text())
+    since, clicks = time.time(), iter(events)
+
+    def published_after_a_click():
+        topics.send([next(clicks)])
+        summary = worker.status().summary
+        return summary and summary.time > since and summary.clicks
+
+    eventually(published_after_a_click, timeout=30)
+
+
+def test_a_refused_dead_letter_is_kept_and_blocks_no_flag(new_worker, topics, events, expected):
+    worker = new_worker().start().ready()
+    limit_letters_to(topics, "100")
     topics.send([b"precious", *events])
     assert_correct(worker, topics, expected)
     assert worker.metric("kmcd_outbox_messages", topic="dead-letters") == 1
     assert "Cannot publish" in worker.log_text()
     worker.kill()
-    limit_letters_to("100000")
+    limit_letters_to(topics, "100000")
     worker.start().until(lambda status: status.ready and not status.outbox)
     assert [letter["event"] for letter in topics.messages("dead-letters")] == ["precious"]
 

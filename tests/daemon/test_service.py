@@ -33,7 +33,8 @@ def test_a_replayed_log_exports_the_bytes_of_a_batch_run(
     standing = assert_correct(worker, topics, expected)
     corpus = sessions_of(events)
     for session, flag in standing.items():
-        assert flag["value"] < 0 < flag["stderr"]
+        assert flag["support"] > 0
+        assert flag["stderr"] > 0
         assert flag["items"] == corpus.clicks(corpus.position(session))[: len(flag["items"])]
     summary = topics.messages("metrics")[-1]
     assert summary["score"] == pytest.approx(sum(expected["value"].to_pylist()), abs=1e-6)
@@ -42,6 +43,8 @@ def test_a_replayed_log_exports_the_bytes_of_a_batch_run(
     assert worker.metric("kmcd_flags_standing") == len(standing)
     assert worker.metric("kmcd_lag_events") == 0
     assert worker.get("/healthz")[0] == worker.get("/readyz")[0] == 200
+    assert worker.get("/flags")[0] == 200
+    assert worker.get("/flags", **{"X-Forwarded-For": "192.0.2.7"})[0] == 403
     assert f"{len(expected):,} sessions" in worker.run("status").stdout
 
     worst = expected["session_id"][0].as_py()

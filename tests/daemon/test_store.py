@@ -37,10 +37,10 @@ class Node:
         clicks, erasures = defaultdict(list), defaultdict(list)
         for session, item, time, place in events:
             if item is None:
-                erasures[session].append((time, *place))
+                erasures[session].append(time)
             else:
                 clicks[session].append((time, item, None, False, *place))
-        return self.store.add(clicks, erasures, Progress(clock=clock))
+        return self.store.add(clicks, erasures, Progress(latest={0: clock} if clock else {}))
 
     def corpus(self, *floors):
         self.feed.refresh(floors)
@@ -53,14 +53,9 @@ def contents(sessions):
 
 def reference(events, floor, gap):
     erased = defaultdict(lambda: BEFORE_ALL)
-    for session, item, time, (partition, offset) in events:
+    for session, item, time, _ in events:
         if item is None:
-            before = [
-                t
-                for s, i, t, (p, o) in events
-                if i and (s, p) == (session, partition) and o < offset
-            ]
-            erased[session] = max(erased[session], time, *before)
+            erased[session] = max(erased[session], time)
     kept = sorted(
         (it for it in events if it[1] and it[2] > erased[it[0]] and it[2] >= floor.horizon),
         key=lambda event: event[3],
@@ -142,6 +137,28 @@ def test_a_full_session_stays_full_until_it_pauses(monkeypatch, gap, kept, size)
     assert [click[0] for click in record.clicks] == kept
     assert sorted(refused + record.clicks) == clicks
     assert len(record.overflow) == 1
+
+
+def test_a_delete_sent_again_spares_later_clicks(tmp_path):
+    node = Node(tmp_path)
+    node.add([("s", "a", 10, (0, 0)), ("s", None, 20, (0, 1)), ("s", "b", 30, (0, 2))])
+    node.add([("s", None, 20, (0, 3))])
+    assert node.corpus() == [("s", ["b"])]
+
+
+def test_a_round_sees_no_event_past_its_offsets(tmp_path):
+    node = Node(tmp_path)
+    node.add([("s", "a", 10, (0, 0))])
+    changed, _ = node.store.take_changes()
+    node.add([("s", "b", 20, (0, 1)), ("t", "a", 20, (0, 2))])
+    assert [len(it.clicks) for it in next(node.store.records([*changed, "t"]))] == [1]
+
+
+def test_an_idle_partition_that_expired_long_ago_is_no_loss():
+    newcomer = Progress(Position("t", {0: 40}), gaps=(Gap("t", 0, 0, 40),))
+    veteran = Progress(Position("t", {0: 40}), latest={0: 500})
+    assert newcomer.lacks(veteran, horizon=500)
+    assert not newcomer.lacks(veteran, horizon=7200 * SECOND)
 
 
 def test_what_one_history_lacks_of_another():

@@ -9,6 +9,8 @@ import pyarrow.parquet
 import pytest
 from kafka import TopicPartition
 
+from kmcd.store.database import Database
+from kmcd.store.records import key_of
 from tests.daemon.traffic import assert_correct, batch, click, delete, sessions_of
 from tests.support.waiting import eventually
 
@@ -139,6 +141,26 @@ def test_a_shorter_history_is_refused_until_a_backup_is_restored(
     assert newcomer.run("restore", tmp_path / "seed.tar").returncode == 0
     balanced(worker, newcomer.start())
     assert_correct(newcomer, topics, expected)
+
+
+def test_workers_that_hold_different_data_change_no_flag(new_worker, topics, events):
+    topics.send(events[:4000])
+    sound, damaged = new_worker().start(), new_worker().start()
+    assert_correct(balanced(sound, damaged)[0], topics, batch(events[:4000]))
+    damaged.stop()
+    with Database(damaged.data_dir) as database:
+        database.write({key_of(events[0]["session_id"]): None})
+    damaged.start().ready()
+    eventually(lambda: sound.metric("kmcd_diverged") and damaged.metric("kmcd_diverged"))
+    published = len(topics.records("flags"))
+    topics.send(events[4000:])
+    for worker in (sound, damaged):
+        worker.until(lambda status: status.clicks > len(events) - 100)
+        assert worker.metric("kmcd_diverged") == 1
+        assert worker.get("/values")[0] == 409
+    assert len(topics.records("flags")) == published
+    damaged.stop()
+    assert_correct(*balanced(sound), topics, batch(events))
 
 
 def test_a_copied_data_directory_stops_one_of_the_two(new_worker, topics, events, expected):

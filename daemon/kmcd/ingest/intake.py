@@ -17,11 +17,10 @@ from kmcd.messages import DeadLetter
 from kmcd.store.clicks import ClickStore, Refused
 from kmcd.store.database import Changes
 from kmcd.store.outbox import LetterStore
-from kmcd.store.progress import Gap, Progress, Source, former
-from kmcd.store.records import Click, Erasure
+from kmcd.store.progress import CLOCK_SLACK, Gap, Progress, Source, former
+from kmcd.store.records import Click
 
 EXCERPT_BYTES = 16 << 10
-CLOCK_SLACK = 3600 * 1_000_000  # how far an event's time may be past a later record's timestamp
 FULL = Rejected(
     telemetry.TOO_MANY_CLICKS, f"the session is full: it keeps its earliest {MAX_CLICKS:,} clicks"
 )
@@ -34,6 +33,7 @@ class Intake:
         self._topic = config.topic("interactions")
         self._dead_letters = config.topic("dead-letters")
         self._decode = Decoder(config.input, config.valuation.baskets).decode
+        self._new_store = not store.progress.position.topic
         self._warning = Throttle()
         self._unreported: Counter[str] = Counter()
         self.counts = dict.fromkeys(telemetry.OUTCOMES, 0)
@@ -42,7 +42,7 @@ class Intake:
         if batch.start != self._store.progress.position:
             raise RuntimeError("a batch was lost between the consumer and the agent")
         clicks: defaultdict[str, list[Click]] = defaultdict(list)
-        erasures: defaultdict[str, list[Erasure]] = defaultdict(list)
+        erasures: defaultdict[str, list[int]] = defaultdict(list)
         letters: list[DeadLetter] = []
         counts: Counter[str] = Counter()
         decode = self._decode
@@ -57,7 +57,7 @@ class Intake:
                             (when, item, basket, trusted, partition, record.offset)
                         )
                 elif isinstance(event, Delete):
-                    erasures[event.session].append((event.time, partition, record.offset))
+                    erasures[event.session].append(event.time)
                     counts["deleted"] += 1
                 elif isinstance(event, Rejected):
                     letters.append(self._letter(record, event))
@@ -115,6 +115,10 @@ class Intake:
             old = Source(former(batch.start.topic), progress.clock + CLOCK_SLACK)
             progress = replace(progress, sources=(*progress.sources, old))
         for gap in batch.gaps:
+            if self._new_store and not gap.start:
+                message = "Partition %d of %s starts at offset %d: earlier events are gone"
+                log.warning(message, gap.partition, self._topic, gap.end)
+                continue
             log.error(
                 "GAP in the input: offsets %d to %d of %s, partition %d, left the topic before "
                 "they were read. Their events are missing from the values",
@@ -123,11 +127,11 @@ class Intake:
             telemetry.gaps.inc()
             telemetry.missed.inc(gap.end - gap.start)
         gaps = tuple(_dated(gap, batch) for gap in (*progress.gaps, *batch.gaps))
-        stamps = [records[-1].timestamp * 1000 for records in batch.records.values()]
-        clock = progress.clock
-        if stamps:
-            clock = max(clock or 0, min(max(stamps), time.time_ns() // 1000))
-        return replace(progress, position=batch.end, gaps=gaps, clock=clock)
+        latest = dict(progress.latest)
+        for partition, records in batch.records.items():
+            stamp = min(records[-1].timestamp * 1000, time.time_ns() // 1000)
+            latest[partition] = max(stamp, latest.get(partition, 0))
+        return replace(progress, position=batch.end, gaps=gaps, latest=latest)
 
     def _count(self, counts: Counter[str], letters: list[DeadLetter]) -> None:
         for outcome, count in counts.items():

@@ -96,9 +96,9 @@ class Watch:
             TopicPartition(self._topic, it["partition_index"]) for it in described["partitions"]
         ]
 
-        def position(which: OffsetSpec) -> Position:
+        def position(which: OffsetSpec, isolation: str = "read_committed") -> Position:
             asked = dict.fromkeys(partitions, which)
-            answers = admin.list_partition_offsets(asked, "read_committed", timeout_ms=5000)
+            answers = admin.list_partition_offsets(asked, isolation, timeout_ms=5000)
             return Position(_id(described), {tp.partition: it.offset for tp, it in answers.items()})
 
         flags = _id(found[self._config.topic("flags")])
@@ -107,7 +107,8 @@ class Watch:
                 topics.complete_settings(self._config, admin)
             except KafkaError as error:
                 log.warning("Could not check that the flags topic is compacted: %s", error)
-        return Extent(position(OffsetSpec.EARLIEST), position(OffsetSpec.LATEST), flags)
+        start, end = position(OffsetSpec.EARLIEST), position(OffsetSpec.LATEST)
+        return Extent(start, end, position(OffsetSpec.LATEST, "read_uncommitted"), flags)
 
     def _commit(self) -> None:
         """Show the stored offsets to Kafka's lag monitors. The daemon never reads them back."""

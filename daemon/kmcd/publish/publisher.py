@@ -18,7 +18,7 @@ from kmcd.messages import Flag
 from kmcd.publish.channel import Channel, Outgoing
 from kmcd.publish.judge import Judge
 from kmcd.publish.summary import Summarist, expose
-from kmcd.state import Extent, State, View
+from kmcd.state import Assignment, Extent, State, View
 from kmcd.store.outbox import FlagStore, LetterStore, Revision
 
 LETTERS_AT_ONCE = 2000
@@ -40,6 +40,7 @@ class Publisher:
         self._config, self._state, self._watch = config, state, watch
         self._judge, self._summarist, self._flags, self._letters = judge, summarist, flags, letters
         self._receipt = Receipt()
+        self._term: tuple[Assignment | None, Extent] | None = None  # as at the takeover
         self._judged: int | None = None  # the serial of the latest view published
         self._warning = Throttle()
         self._letters_after = 0.0
@@ -74,9 +75,12 @@ class Publisher:
     def _serve(self, channel: Channel) -> None:
         """Publish for as long as this worker leads and the topics stay the same ones."""
         state = self._state
-        extent = self._watch.probe()
+        assignment, extent = state.assignment, self._watch.probe()
         if extent is None:
             return
+        if self._term and self._term[0] == assignment and _same_topics(self._term[1], extent):
+            extent = self._term[1]  # a retry is no takeover: under traffic the end keeps receding
+        self._term = assignment, extent
         self._take_over()
         self._send_flags(channel)
         while state.threads.pause(0.05) and state.leads and _same_topics(extent, state.extent):

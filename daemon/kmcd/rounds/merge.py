@@ -12,7 +12,6 @@ from kmcd.messages import Effect
 from kmcd.state import State, View
 from kmcd.store.outbox import FlagStore
 
-SUSPECT_ROUNDS = 3  # a corpus can be a few events ahead of its offsets for one round
 log = logging.getLogger(__name__)
 
 
@@ -25,9 +24,8 @@ class Merger:
         self._meter = meter
         self._state, self._engine, self._exchange, self._flags = state, engine, exchange, flags
         self._effect: Effect | None = None
-        self._seen: Report | None = None
         self._merged: tuple[object, ...] = ()  # what `state.view` has its values from
-        self._suspect = 0
+        self._differing: set[str] = set()  # workers
 
     def merge(self, *, last_chance: bool) -> None:
         """Bring the view up to date. Until `last_chance`, wait for rounds under way elsewhere."""
@@ -35,10 +33,8 @@ class Merger:
         if own is None:
             return
         peers = state.peers(own.worker)
-        if own is not self._seen:
-            self._seen = own
-            self._compare(own, peers)
-        if not state.leads and state.demand.until < time.monotonic():
+        self._compare(own, peers)
+        if state.diverged or (not state.leads and state.demand.until < time.monotonic()):
             state.view, self._merged = None, ()
             self._exchange.forget()
             return
@@ -71,12 +67,15 @@ class Merger:
             self._effect = Effect(*effect) if effect else None
 
     def _compare(self, own: Report, peers: list[Report]) -> None:
-        others = [peer.worker for peer in peers if own.differs_from(peer)]
-        self._suspect = self._suspect + 1 if others else 0
-        if self._suspect == SUSPECT_ROUNDS:
-            advice = SEED_FROM_BACKUP.format(others[0])
-            log.error("Another worker holds different sessions at the same offsets. %s", advice)
-        self._state.diverged = self._suspect >= SUSPECT_ROUNDS
+        """A difference counts until the two agree again at equal offsets, or one is replaced."""
+        for peer in filter(own.is_level_with, peers):
+            if not own.differs_from(peer):
+                self._differing.discard(peer.worker)
+            elif peer.worker not in self._differing:
+                self._differing.add(peer.worker)
+                advice = SEED_FROM_BACKUP.format(peer.worker)
+                log.error("Another worker holds other sessions at the same offsets. %s", advice)
+        self._state.diverged = any(peer.worker in self._differing for peer in peers)
 
 
 def _cover_every_shard(reports: tuple[Report, ...]) -> bool:

@@ -8,7 +8,7 @@ from kmc.errors import InputError
 from kmcd.config import Config
 from kmcd.store.database import BASKETS_KEY, PROGRESS_KEY, RECORDS, Changes, Database, pack
 from kmcd.store.progress import Progress
-from kmcd.store.records import Click, Erasure, Record, key_of, unpack
+from kmcd.store.records import Click, Record, key_of, unpack
 
 Refused = dict[str, list[Click]]
 CHUNK = 10_000  # records read at a time
@@ -30,11 +30,12 @@ class ClickStore:
         self._lock = threading.Lock()
         self._changed: set[str] = set()
         self._swept_to = b""
+        self._get_as_taken: Callable[[list[bytes]], list[bytes | None]] = database.get_many
 
     def add(
         self,
         clicks: Mapping[str, list[Click]],
-        erasures: Mapping[str, list[Erasure]],
+        erasures: Mapping[str, list[int]],
         progress: Progress,
         also: Callable[[Refused], Changes] = lambda refused: {},
     ) -> Refused:
@@ -49,13 +50,9 @@ class ClickStore:
         with self._lock, self._database.explained():
             for session, key, value in zip(ids, keys, self._database.get_many(keys), strict=True):
                 record = unpack(value) if value else Record(session, [])
-                new = clicks.get(session, [])
                 if session in erasures:
-                    record.clicks += new
-                    new = []
-                    for erasure in erasures[session]:
-                        record.erase(*erasure)
-                if excess := record.add(new, self._gap):
+                    record.erase(max(erasures[session]))
+                if excess := record.add(clicks.get(session, []), self._gap):
                     refused[session] = excess
                 changes[key] = record.packed(session)
             changes.update(also(refused))
@@ -68,10 +65,11 @@ class ClickStore:
         """The ids written since the last call, and the progress that includes them."""
         with self._lock:
             changed, self._changed = self._changed, set()
+            self._get_as_taken = self._database.snapshot()
             return changed, self.progress
 
     def records(self, ids: Iterable[str] | None = None) -> Iterator[list[Record]]:
-        """The records of these ids, or all records, a chunk at a time."""
+        """All records, or these ids' as they were at `take_changes`, a chunk at a time."""
         with self._database.explained():
             if ids is None:
                 entries = self._database.scan(RECORDS)
@@ -80,7 +78,7 @@ class ClickStore:
             else:
                 keys = map(key_of, ids)
                 while wanted := list(islice(keys, CHUNK)):
-                    yield [unpack(value) for value in self._database.get_many(wanted) if value]
+                    yield [unpack(value) for value in self._get_as_taken(wanted) if value]
 
     def record(self, session_id: str) -> Record:
         return self._database.get(key_of(session_id), Record, Record("", []))

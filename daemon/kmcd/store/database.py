@@ -2,10 +2,10 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import msgspec
 import rocksdict
@@ -66,6 +66,20 @@ class Database:
         with self.explained():
             values: Any = self._db.get(wanted)
         return list(values)
+
+    def snapshot(self) -> Callable[[list[bytes]], list[bytes | None]]:
+        """A `get_many` that sees the store as it is now."""
+        snapshot = self._db.snapshot()
+
+        def get(key: bytes) -> bytes | None:
+            try:
+                return cast(bytes, snapshot[key])
+            except Exception as error:
+                if str(error) == "key not found":
+                    return None
+                raise self._error(str(error)) from error
+
+        return lambda keys: list(map(get, keys))
 
     def pin(self, key: bytes, value: T) -> T:
         """What `key` holds, which becomes `value` if it holds nothing yet."""

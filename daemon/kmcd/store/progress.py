@@ -10,6 +10,7 @@ from msgspec import Struct
 from kmcd.messages import Offsets
 
 BEFORE_ALL = -(2**63)
+CLOCK_SLACK = 3600 * 1_000_000  # how far an event's time may be past a later record's timestamp
 
 
 class Position(Struct, frozen=True):
@@ -58,10 +59,14 @@ class Source(Struct, frozen=True):
 
 class Progress(Struct, frozen=True):
     position: Position = Position()
-    clock: int | None = None  # the latest Kafka timestamp read
+    latest: dict[int, int] = {}  # the latest Kafka timestamp read, by partition
     gaps: tuple[Gap, ...] = ()
     sources: tuple[Source, ...] = ()
     imported: int = 0  # rows, which stand in for offsets in imports
+
+    @property
+    def clock(self) -> int | None:
+        return max(self.latest.values(), default=None)
 
     def lacks(self, other: "Progress", horizon: int) -> str | None:
         """Something that `other` holds and this cannot read, unless it is older than `horizon`."""
@@ -70,7 +75,11 @@ class Progress(Struct, frozen=True):
             if source.name not in held and source.until >= horizon:
                 return source.name
         for gap in self.gaps:
-            if (gap.until is None or gap.until >= horizon) and other._has_read_into(gap):
+            # An idle partition has no record after the gap to date it, but `other` saw its last.
+            bounds = [gap.until]
+            if gap.partition in other.latest:
+                bounds.append(other.latest[gap.partition] + CLOCK_SLACK)
+            if all(it is None or it >= horizon for it in bounds) and other._has_read_into(gap):
                 return f"offsets {gap.start:,} to {gap.end - 1:,} of partition {gap.partition}"
         return None
 

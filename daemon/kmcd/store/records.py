@@ -15,7 +15,6 @@ from kmcd.store.progress import BEFORE_ALL
 
 # time, item, basket, trusted, partition, offset
 Click = tuple[int, str, str | None, bool, int, int]
-Erasure = tuple[int, int, int]  # time, partition and offset of a delete event
 
 _ORDER = itemgetter(0, 4, 5)
 _NO_GAP = 2**64
@@ -41,13 +40,9 @@ class Record(msgspec.Struct, array_like=True, gc=False):
             return self._turn_away(_NO_GAP if gap is None else gap)
         return []
 
-    def erase(self, time: int, partition: int, offset: int) -> None:
-        """Drop the clicks up to a delete event: by their time, or by their place in its partition.
-
-        The second rule catches clicks from a clock that runs ahead of the deleter's.
-        """
-        earlier = [click[0] for click in self.clicks if click[4] == partition and click[5] < offset]
-        self.erased = max(self.erased, time, *earlier)
+    def erase(self, time: int) -> None:
+        """Drop the clicks up to this time, now and whenever they come."""
+        self.erased = max(self.erased, time)
         self._drop_before(self.erased + 1)
 
     def expire(self, horizon: int) -> bool:

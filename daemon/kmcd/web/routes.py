@@ -75,7 +75,7 @@ class Api:
         extent = self._watch.probe()
         if extent is None:
             raise Refusal(NOT_YET, "Kafka does not answer")
-        return Reply(encode(extent.end))
+        return Reply(encode(extent.written))
 
     def values(self, query: Query) -> Reply:
         """The values as an Arrow stream; with `through`, once they reflect that answer of /end."""
@@ -135,8 +135,8 @@ class Api:
         state, asked = self._state, time.monotonic()
         if target and state.extent and target.topic != state.extent.end.topic:
             raise Refusal(HTTPStatus.CONFLICT, "the interactions topic has been replaced")
-        if state.view and state.leads and target is None:
-            return state.view
+        if (view := state.view) and state.leads and target is None and not state.diverged:
+            return view
         pending = state.demand.target if state.demand.until > asked else None
         state.demand = Demand(target or pending, asked + 2 * HOLD_SECONDS)
         while time.monotonic() - asked < HOLD_SECONDS:

@@ -16,6 +16,7 @@ from kmcd.config import Config, split_address
 from kmcd.errors import DaemonError
 
 Query = Mapping[str, str]
+PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 TEXT = "text/plain; charset=utf-8"
 log = logging.getLogger(__name__)
 
@@ -96,11 +97,12 @@ class _Handler(BaseHTTPRequestHandler):
         return self.server.private[url.path](query)
 
     def _authorise(self) -> None:
+        proxied = any(name in self.headers for name in PROXY_HEADERS)
         if token := self.server.token:
             given = self.headers.get("Authorization", "").encode("latin-1")
             if not hmac.compare_digest(given, f"Bearer {token.text}".encode()):
                 raise Refusal(HTTPStatus.UNAUTHORIZED, "this needs the daemon's token (KMCD_TOKEN)")
-        elif not is_local(self.client_address[0], self.headers.get("Host", "")):
+        elif proxied or not is_local(self.client_address[0], self.headers.get("Host", "")):
             reason = "session data is served beyond loopback only with a token: set KMCD_TOKEN"
             raise Refusal(HTTPStatus.FORBIDDEN, reason)
 
@@ -108,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
 def is_local(peer: str, host_header: str) -> bool:
     """Whether a request comes from this machine and was meant for it.
 
-    A proxy on this machine, or a browser on it that another site has misled, names another host.
+    A browser that another site has misled names another host. A proxy may well not.
     """
     with suppress(ValueError):
         host = urlsplit(f"//{host_header}").hostname or ""
