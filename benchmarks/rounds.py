@@ -44,7 +44,7 @@ def main() -> None:
             )
     log, engine = kmc.read_sessions(synth(clicks=CLICKS, sessions=SESSIONS)), kmc.Engine()
     clicks = np.bincount(log.items)
-    recent = log.items[-50_000:]
+    recent = log.items[log.offsets[:-1][log.lengths > 1][-5_000:]]  # each begins a query
     rare = log.item_ids[recent[clicks[recent].argmin()]].as_py()
     touch = kmc.Sessions.from_clicks(["one more"], [rare], log.times[-1:])
     for label, changed in (("everything", log), ("nothing", None), ("one rare item", touch)):

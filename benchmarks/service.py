@@ -73,6 +73,7 @@ def steady(bench, args):
     print(f"median round {np.median([it['seconds'] for it in summaries]):.1f} s")
     raised, flapped = (sum(it[name] for it in summaries) for name in ("raised", "flapped"))
     print(f"{raised:,} flags raised in {len(summaries)} rounds, {flapped:,} of them flaps")
+    print(f"measured effect of the flags: {summaries[-1]['effect']}")
     worker.kill()
     _time_start(worker)
 

@@ -159,12 +159,12 @@ def _collect(game: Game, board: Board, tally: Tally, sessions: Int32s, met: int)
 def _close(tally: Tally, met: int, iterations: int, results: Results, v: int) -> None:
     """Average over the iterations, round to fixed point, and keep what is not 0."""
     sessions, amounts = results.sessions[results.starts[v] :], results.amounts[results.starts[v] :]
-    kept, surplus = 0, (iterations & 1) / max(iterations, 1)
+    kept, noise, surplus = 0, 0.0, (iterations & 1) / max(iterations, 1)
     for place in range(met):
         tally.places[sessions[place]] = 0
         sessions[kept] = sessions[place]
         amounts[kept] = np.rint(tally.sums[place] / iterations * ONE)
         kept += amounts[kept] != 0
         gap = (tally.gaps[place] - surplus * tally.sums[place]) / iterations
-        results.figures[v, NOISE] += gap * gap
-    results.counts[v] = kept
+        noise += gap * gap
+    results.counts[v], results.figures[v, NOISE] = kept, noise
