@@ -17,3 +17,7 @@ if TYPE_CHECKING:
     i32 = i64 = u32 = u64 = int
 else:
     i32, i64, u32, u64 = np.int32, np.int64, np.uint32, np.uint64
+
+# Spare elements after each thread's row of working memory. They keep the rows far enough apart for
+# one core not to prefetch what another writes, and give branch-free loops room to overshoot.
+PAD = 1024

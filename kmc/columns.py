@@ -13,6 +13,7 @@ from kmc.jit import compiled
 
 Texts: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
 Element = TypeVar("Element", bound=np.generic)
+UNSET = -(2**62)  # as a start for `ragged_take`: the caller fills that row
 
 
 def texts(column: Texts) -> pa.Array:
@@ -86,7 +87,7 @@ def _copy_rows(values: NDArray[Any], starts: Int64s, offsets: Int64s, out: NDArr
         length = offsets[row] - offsets[first]
         if row == len(starts) or starts[row] != starts[first] + length:  # adjacent rows go as one
             source, target = values[starts[first] :], out[offsets[first] :]
-            for place in range(length):
+            for place in range(length if starts[first] >= 0 else 0):
                 target[place] = source[place]
             first = row
 

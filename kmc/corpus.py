@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kmc.arrays import Int64s
-from kmc.columns import lookup, ragged_places, texts
+from kmc.columns import UNSET, Element, lookup, offsets_of, ragged_places, ragged_take, texts
+from kmc.errors import InputError
 from kmc.sessions import Sessions, recency_order
 
 
@@ -29,9 +31,12 @@ def apply(corpus: Sessions, changed: Sessions, removed: Sequence[str]) -> Change
     if not len(corpus):
         everything = np.arange(len(changed))
         return Change(changed, np.full(len(changed), -1), everything[:0], everything)
+    if len(changed) and (corpus.steps is None) != (changed.steps is None):
+        raise InputError("a corpus cannot hold both clicks and baskets")
     successor = lookup(corpus.ids, pa.concat_arrays([changed.ids, texts(removed)]))
     left = np.flatnonzero(successor >= 0)
-    both = _concatenate(corpus, recode(changed, corpus.item_ids)) if len(changed) else corpus
+    ids = pa.concat_arrays([corpus.ids, changed.ids])
+    last_times = np.append(corpus.last_times, changed.last_times)
     origin = np.append(np.arange(len(corpus)), np.full(len(changed), -1))
     replaced = left[successor[left] < len(changed)]
     origin[len(corpus) + successor[replaced]] = replaced
@@ -42,10 +47,12 @@ def apply(corpus: Sessions, changed: Sessions, removed: Sequence[str]) -> Change
         np.searchsorted(corpus.last_times[stayed], changed.last_times),
         len(corpus) + np.arange(len(changed)),
     )
-    tied = _among(both.last_times[order], changed.last_times)
+    tied = _among(last_times[order], changed.last_times)
     contested = order[tied]
-    order[tied] = contested[recency_order(both.last_times[contested], both.ids.take(contested))]
-    return Change(both.take(order), origin[order], left, np.flatnonzero(order >= len(corpus)))
+    order[tied] = contested[recency_order(last_times[contested], ids.take(contested))]
+    arrived = np.flatnonzero(order >= len(corpus))
+    merged = _merge(corpus, recode(changed, corpus.item_ids), ids.take(order), order, arrived)
+    return Change(merged, origin[order], left, arrived)
 
 
 def recode(sessions: Sessions, item_ids: pa.Array) -> Sessions:
@@ -75,19 +82,22 @@ def _among(ascending: Int64s, wanted: Int64s) -> Int64s:
     return ragged_places(first, counts)
 
 
-def _concatenate(old: Sessions, new: Sessions) -> Sessions:
-    steps = trusted = None
-    if old.steps is not None and new.steps is not None:
-        steps = np.append(old.steps, new.steps)
+def _merge(old: Sessions, new: Sessions, ids: pa.Array, order: Int64s, arrived: Int64s) -> Sessions:
+    """The sessions at `order` among the old and then the new. Each click is copied once."""
+    offsets = offsets_of(np.append(old.lengths, new.lengths)[order])
+    starts = np.append(old.offsets[:-1], np.full(len(new), UNSET))[order]
+    places = ragged_places(offsets[arrived], new.lengths)
+
+    def clicks(before: NDArray[Element], added: NDArray[Element] | None) -> NDArray[Element]:
+        column = ragged_take(before, starts, offsets)
+        if added is not None:
+            column[places] = added
+        return column
+
+    trusted = None
     if old.trusted is not None or new.trusted is not None:
         marks = [np.zeros(len(s), bool) if s.trusted is None else s.trusted for s in (old, new)]
-        trusted = np.concatenate(marks)
-    return Sessions(
-        pa.concat_arrays([old.ids, new.ids]),
-        new.item_ids,
-        np.append(old.offsets, old.offsets[-1] + new.offsets[1:]),
-        np.append(old.items, new.items),
-        np.append(old.times, new.times),
-        steps,
-        trusted,
-    )
+        trusted = np.concatenate(marks)[order]
+    items, times = clicks(old.items, new.items), clicks(old.times, new.times)
+    steps = None if old.steps is None else clicks(old.steps, new.steps)
+    return Sessions(ids, new.item_ids, offsets, items, times, steps, trusted)

@@ -49,7 +49,9 @@ class Ledger:
         vacant = np.flatnonzero(free)[: len(new)]
         if missing := len(new) - len(vacant):
             opened = len(self._sums)
-            self._sums = np.pad(self._sums, ((0, missing + opened // 8), (0, 0)))
+            larger = np.zeros(((opened + missing) * 5 // 4, COLUMNS), dtype=np.int64)
+            larger[:opened] = self._sums
+            self._sums = larger
             vacant = np.append(vacant, opened + np.arange(missing))
         accounts[new] = vacant
         self._accounts = accounts

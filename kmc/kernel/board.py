@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Floats, Int32s, Int64s
+from kmc.arrays import PAD, Floats, Int32s, Int64s
 from kmc.jit import inner
 
 
@@ -22,8 +22,8 @@ class Board(NamedTuple):
 
 
 def new_boards(workers: int, candidates: int, items: int) -> Board:
-    by_item, by_row = (workers, max(items, candidates) + 16), (workers, candidates + 16)
-    by_state = (workers, 3 * candidates + 32)
+    by_item, by_row = (workers, max(items, candidates) + PAD), (workers, candidates + PAD)
+    by_state = (workers, 3 * candidates + PAD)
     return Board(
         opening=np.empty(by_item, dtype=np.int32),
         scores=np.empty(by_item, dtype=np.int32),

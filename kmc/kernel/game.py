@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmc.arrays import Int32s, Int64s, Keys, i64, u32
+from kmc.arrays import PAD, Int32s, Int64s, Keys, i64, u32
 from kmc.jit import inner
 
 Indices = NDArray[np.uint32]  # unsigned, so numba leaves out its check for negative indices
@@ -48,13 +48,13 @@ class Game(NamedTuple):
 def new_games(workers: int, candidates: int, entries: int, items: int) -> Game:
     """Room for one game per worker, stacked along the first axis."""
     return Game(
-        size=np.zeros((workers, 16), dtype=np.int64),  # wide enough not to share a cache line
-        candidates=np.empty((workers, candidates + 16), dtype=np.int32),
-        bounds=np.zeros((workers, candidates + 32), dtype=np.uint32),
-        items=np.empty((workers, entries + 16), dtype=np.uint32),
-        amounts=np.empty((workers, entries + 16), dtype=np.int32),
-        codes=np.empty((workers, min(entries, items) + 16), dtype=np.int32),
-        numbers=np.zeros((workers, items + 16), dtype=np.int32),
+        size=np.zeros((workers, PAD), dtype=np.int64),
+        candidates=np.empty((workers, candidates + PAD), dtype=np.int32),
+        bounds=np.zeros((workers, candidates + PAD), dtype=np.uint32),
+        items=np.empty((workers, entries + PAD), dtype=np.uint32),
+        amounts=np.empty((workers, entries + PAD), dtype=np.int32),
+        codes=np.empty((workers, min(entries, items) + PAD), dtype=np.int32),
+        numbers=np.zeros((workers, items + PAD), dtype=np.int32),
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Int32s, Keys, u32, u64
+from kmc.arrays import PAD, Int32s, Keys, u32, u64
 from kmc.jit import inner
 from kmc.kernel.game import CANDIDATES, ITEMS, Game
 from kmc.kernel.lanes import LANES
@@ -33,11 +33,11 @@ class Grid(NamedTuple):
 
 def new_grids(workers: int, candidates: int, items: int) -> Grid:
     def room(size: int) -> Int32s:
-        return np.zeros((workers, size + 16), dtype=np.int32)
+        return np.zeros((workers, size + PAD), dtype=np.int32)
 
     return Grid(
         size=room(2),
-        bits=np.empty((workers, MAX_BLOCKS + 1, candidates + 16), dtype=np.uint64),
+        bits=np.empty((workers, MAX_BLOCKS + 2, candidates + 16), dtype=np.uint64),
         opening=room((MAX_BLOCKS + 2) * LANES),
         ceilings=room(MAX_BLOCKS),
         weights=room(candidates),
@@ -54,7 +54,7 @@ def lay_out(game: Game, opening: Int32s, grid: Grid) -> None:
     """Fill the grid, unless the game is too wide for it."""
     n, items = game.size[CANDIDATES], game.size[ITEMS]
     holders, totals, columns, firsts = grid.holders, grid.totals, grid.columns, grid.firsts
-    holders[:items] = totals[:items] = firsts[:] = 0
+    holders[:items] = totals[:items] = firsts[: _MOST_HELD + 1] = 0
     for entry in range(game.bounds[n]):
         item = game.items[entry]
         holders[item] += 1

@@ -10,6 +10,7 @@ from kmc.arrays import Int32s, Int64s, i32, i64, u32, u64
 from kmc.jit import inlined, inner
 from kmc.kernel.board import Board, reset
 from kmc.kernel.game import CANDIDATES, ITEMS, Game
+from kmc.kernel.lanes import LANES
 from kmc.kernel.moves import Moves, draw, mix
 from kmc.kernel.rules import WORTH_ONE, Rules
 
@@ -26,14 +27,17 @@ class Edge(NamedTuple):
 def play_listed(rules: Rules, term: int, key: int, game: Game, board: Board, moves: Moves) -> float:
     """Add every iteration's marginals to the board, and return the model's own utility."""
     n, cutoff, gain = game.size[CANDIDATES], rules.cutoffs[term], rules.gains[term, 1] / WORTH_ONE
-    opening, scores = board.opening[: game.size[ITEMS]], board.scores[: game.size[ITEMS]]
+    items = game.size[ITEMS]
+    padded = -(-items // LANES) * LANES  # whole vectors, with no remainder loops
+    opening, scores = board.opening[:padded], board.scores[:padded]
+    opening[items:] = 0
     worth, any_listed = board.worth, False
-    for item in range(len(scores)):
+    for item in range(items):
         worth[item] = rules.worth[term, game.codes[item]]
         any_listed |= worth[item] != 0
     if not any_listed:
         return 0.0
-    first = _settle(_tally(opening, worth, i64(1)), opening, worth, cutoff)
+    first = _settle(Edge(i64(2**31 - 1), i64(0), i64(0), i64(0), i64(0)), opening, worth, cutoff)
     full = _earned(first, cutoff)
     for iteration in range(rules.iterations if n else 0):
         marginals = board.odd if iteration & 1 else board.even
@@ -59,8 +63,9 @@ def _shift(edge: Edge, game: Game, leave: int, enter: int, scores: Int32s, worth
         old = scores[item]
         new = old + sign * game.amounts[entry]
         scores[item] = new
-        passed = i64(new > score) - i64(old > score)
-        reached = i64(new >= score) - i64(old >= score)
+        # A shifted difference is -1 if it is negative, and takes fewer instructions than a test.
+        passed = ((score - old) >> 63) - ((score - new) >> 63)
+        reached = ((new - score) >> 63) - ((old - score) >> 63)
         above += passed
         reach += reached
         worth_above += passed * worth[item]
@@ -77,23 +82,28 @@ def _settle(edge: Edge, scores: Int32s, worth: Int64s, cutoff: int) -> Edge:
         beyond, step = i32((edge.score ^ flip) + 1), u32(2**31 - 1)
         for item in range(len(scores)):  # scores on the wrong side wrap round to large numbers
             step = min(step, u32((scores[item] ^ flip) - beyond))
-        edge = _tally(scores, worth, max(edge.score + sign * (step + 1), 1))
+        score = max(edge.score + sign * (step + 1), 1)
+        level, worth_level = _tally(scores, worth, i32(score))
+        if sign > 0:
+            above, worth_above = edge.above - level, edge.worth_above - worth_level
+        else:
+            above, worth_above = edge.reach, edge.worth_reach
+        edge = Edge(score, above, above + level, worth_above, worth_above + worth_level)
     return edge
 
 
-@inner
-def _tally(scores: Int32s, worth: Int64s, score: int) -> Edge:
-    mark, above, reach, worth_above, worth_reach = i32(score), i32(0), i32(0), 0, 0
+@inlined
+def _tally(scores: Int32s, worth: Int64s, score: int) -> tuple[int, int]:
+    """The number and worth of the items with exactly this score."""
+    level, worth_level = i32(0), 0
     for item in range(len(scores)):
-        above = i32(above + (scores[item] > mark))
-        reach = i32(reach + (scores[item] >= mark))
         amount = worth[item]
-        worth_above += amount if scores[item] > mark else 0
-        worth_reach += amount if scores[item] >= mark else 0
-    return Edge(score, i64(above), i64(reach), worth_above, worth_reach)
+        level = i32(level + (scores[item] == score))
+        worth_level += amount if scores[item] == score else 0
+    return i64(level), worth_level
 
 
-@inner
+@inlined
 def _earned(edge: Edge, cutoff: int) -> float:
     """Items above the edge count in full, and those on it share the places that are left."""
     share = (min(edge.reach, cutoff) - edge.above) / max(edge.reach - edge.above, 1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmc.arrays import Floats, i64, u64
+from kmc.arrays import PAD, Floats, i64, u64
 from kmc.jit import inner
 from kmc.kernel.game import Indices
 from kmc.kernel.rules import BANZHAF, BETA, SHAPLEY, Rules
@@ -27,7 +27,7 @@ class Moves(NamedTuple):
 
 
 def new_moves(workers: int, candidates: int) -> Moves:
-    shape = (workers, 3 * candidates + 32)
+    shape = (workers, 3 * candidates + PAD)
     leave, enter, neighbours, draws = (np.empty(shape, dtype=np.uint32) for _ in range(4))
     return Moves(leave, enter, np.ones(shape), neighbours, draws)
 

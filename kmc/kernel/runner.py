@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from kmc.arrays import Floats, Int32s, Int64s
+from kmc.arrays import PAD, Floats, Int32s, Int64s
 from kmc.columns import offsets_of, ragged_take
 from kmc.kernel.board import new_boards
 from kmc.kernel.game import Queries, new_games
@@ -59,9 +59,9 @@ def play(
         new_grids(workers, depth, min(entries, items)),
         Tally(
             places=np.zeros((workers, corpus_size), dtype=np.int32),
-            sums=np.empty((workers, room.max())),
-            gaps=np.empty((workers, room.max())),
-            seen=np.zeros((workers, items), dtype=np.int32),
+            sums=np.empty((workers, room.max() + PAD)),
+            gaps=np.empty((workers, room.max() + PAD)),
+            seen=np.zeros((workers, items + PAD), dtype=np.int32),
         ),
     )
     index = model.index(workers)

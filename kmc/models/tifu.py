@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmc.arrays import Bools, Floats, Int32s, Int64s, i64, u32, u64
+from kmc.arrays import PAD, Bools, Floats, Int32s, Int64s, i64, u32, u64
 from kmc.columns import run_starts
 from kmc.corpus import Change
 from kmc.jit import compiled, implements, inner
@@ -66,8 +66,8 @@ class Tifu(Model):
             own * scale,
             (1 - own) * scale,
             *self._matrices,
-            distances=np.empty((workers, len(self.corpus) + 16), dtype=np.int64),
-            nearest=np.empty((workers, m + 16), dtype=np.int32),
+            distances=np.empty((workers, len(self.corpus) + PAD), dtype=np.int64),
+            nearest=np.empty((workers, m + PAD), dtype=np.int32),
         )
 
     def most_entries(self, candidates: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from kmc.arrays import Floats, Int32s, Int64s, i64, u32, u64
+from kmc.arrays import PAD, Floats, Int32s, Int64s, i64, u32, u64
 from kmc.columns import lookup, ragged_places
 from kmc.corpus import Change
 from kmc.jit import implements, inner
@@ -50,10 +50,10 @@ class Vmis(Model):
         return VmisIndex(
             m,
             self.postings,
-            found=np.zeros((workers, 2, 3, m + 16), dtype=np.int32),
-            state=np.full((workers, 16), -2, dtype=np.int64),
-            weights=np.empty((workers, m + 16), dtype=np.int32),
-            starts=np.empty((workers, _MOST_SIMILAR + 16), dtype=np.int32),
+            found=np.zeros((workers, 2, 3, m + PAD), dtype=np.int32),
+            state=np.full((workers, PAD), -2, dtype=np.int64),
+            weights=np.empty((workers, m + PAD), dtype=np.int32),
+            starts=np.empty((workers, _MOST_SIMILAR + PAD), dtype=np.int32),
         )
 
     def most_entries(self, candidates: int) -> int:
