@@ -1,7 +1,8 @@
 """Data Shapley values for nearest-neighbour recommenders."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from kmc.lazy import on_first_use
 
 if TYPE_CHECKING:
     from kmc.api import evaluate, value
@@ -25,7 +26,6 @@ __all__ = [
     "value",
 ]
 
-# Imported on first use, so that the command line starts without numba.
 _HOMES = {
     "Engine": "engine",
     "InputError": "errors",
@@ -37,9 +37,4 @@ _HOMES = {
     "read_sessions": "read",
     "value": "api",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'kmc' has no attribute {name!r}")
-    return getattr(import_module(f"kmc.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)

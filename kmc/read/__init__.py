@@ -3,8 +3,9 @@
 The readers are imported on first use, so that a `Layout` costs no numpy, Arrow or DuckDB.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from kmc.lazy import on_first_use
 
 if TYPE_CHECKING:
     from kmc.read.clicks import read_clicks, read_sessions
@@ -28,9 +29,4 @@ _MODULES = {
     "read_items": "items",
     "read_sessions": "clicks",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = on_first_use(__name__, _MODULES)
